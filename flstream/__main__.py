@@ -1,0 +1,3 @@
+from flstream.cli import main
+
+main()

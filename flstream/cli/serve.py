@@ -1,0 +1,97 @@
+"""`flstream run` and `flstream demo`."""
+
+from __future__ import annotations
+
+import gc
+import signal
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from flstream.cli.options import Device, Host, Jsonl, MinScore, MinSize, Port, Token
+from flstream.demo import CLIP
+
+if TYPE_CHECKING:
+    from flstream.service import Service
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+
+def run(
+    sources: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[SOURCE]...", help="Webcams (0), RTSP, RTMP or HTTP URLs, or videos."),
+    ] = None,
+    model: Annotated[
+        list[str] | None, typer.Option(metavar="M", help="Model to run; repeat for more.  [default: person]")
+    ] = None,
+    config: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A YAML config; these flags override it.")
+    ] = None,
+    host: Host = None,
+    port: Port = None,
+    tcp: Annotated[
+        int | None, typer.Option(metavar="PORT", help="Also serve JSON lines on this TCP port.")
+    ] = None,
+    unix: Annotated[
+        Path | None, typer.Option(metavar="PATH", help="Also serve JSON lines on this socket.")
+    ] = None,
+    token: Token = None,
+    jsonl: Jsonl = None,
+    device: Device = None,
+    min_score: MinScore = None,
+    min_size: MinSize = None,
+    realtime: Annotated[
+        bool, typer.Option("--realtime", help="Play files at their own rate, as cameras.")
+    ] = False,
+    loop: Annotated[bool, typer.Option("--loop", help="The same, again and again.")] = False,
+    workers: Annotated[
+        int | None, typer.Option(metavar="N", help="Worker threads.  [default: one a core]")
+    ] = None,
+) -> None:
+    """Recognise what is in live cameras or video files, and serve the results."""
+    from flstream.config import Config, read_config
+    from flstream.service import Service
+
+    for number in STOP_SIGNALS:
+        signal.signal(number, _exit_at_once)
+    settings = (Config() if config is None else read_config(config)).with_sources(sources or [])
+    settings = settings.overridden(
+        top=_given(pipeline=model, jsonl=jsonl, device=device, workers=workers),
+        server=_given(host=host, port=port, tcp_port=tcp, unix_socket=unix, token=token),
+        cameras=_given(realtime=realtime or None, loop=loop or None),
+        models=_given(min_score=min_score, min_size=min_size),
+    )
+    # Start-up makes a million lasting objects. A collector that walked them would stall frames.
+    gc.disable()
+    with Service(settings) as service:
+        gc.freeze()
+        gc.enable()
+        _serve(service)
+    raise typer.Exit(int(service.has_failed))
+
+
+def demo(host: Host = None, port: Port = None, jsonl: Jsonl = None) -> None:
+    """Find people in the bundled clip (from PETS 2009), played as a camera, and serve the live page."""
+    run([str(CLIP)], host=host, port=port, jsonl=jsonl, loop=True)
+
+
+def _given(**values: Any) -> dict[str, Any]:
+    return {key: value for key, value in values.items() if value is not None}
+
+
+def _exit_at_once(*_: object) -> None:
+    sys.exit(0)
+
+
+def _serve(service: Service) -> None:
+    import asyncio
+
+    async def until_stopped() -> None:
+        for number in STOP_SIGNALS:
+            asyncio.get_running_loop().add_signal_handler(number, service.stop)
+        await service.run()
+
+    asyncio.run(until_stopped())

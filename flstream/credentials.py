@@ -1,0 +1,88 @@
+"""Keeps camera credentials apart from everything that is shown."""
+
+import re
+from typing import NamedTuple
+from urllib.parse import quote, unquote
+
+MASK = "***"
+_URL = re.compile(r"(?P<scheme>[a-z][a-z0-9+.-]*)://(?P<rest>.*)", re.IGNORECASE | re.DOTALL)
+_HOST = re.compile(r"(?:\[[^\]]+\]|[\w.-]+)(?::\d*)?(?=[/?#]|$)")
+# Some cameras take credentials as parameters, in the query or in the path itself.
+_SECRET_PARAMETER = re.compile(
+    r"(?<![a-z])((?:user|usr|login|account|pass|pw|token|key|auth|secret|sig|credential)[a-z]*=)([^&;]*)",
+    re.IGNORECASE,
+)
+_LOGIN_IN_TEXT = re.compile(r"(?<=://)\S*@")
+# Masking a shorter secret everywhere would garble ordinary words, and so give it away.
+SHORTEST_MASKED_SECRET = 6
+
+_secrets: set[str] = set()
+
+
+class Address(NamedTuple):
+    scheme: str
+    public: str
+    """Safe to show."""
+    private: str
+    """What FFmpeg opens."""
+
+
+def is_url(text: str) -> bool:
+    return _URL.match(text) is not None
+
+
+def _split_login(rest: str) -> tuple[str, str]:
+    """Separate `user:password` from `host/path`, though the password may hold a raw @, / or #."""
+    login, at, location = rest.rpartition("@")
+    # An @ after a well-formed host and a query's `=` belongs to that query.
+    while at and (host := _HOST.match(tail := login.rpartition("@")[2])) and "=" in tail[host.end() :]:
+        login, at, location = *login.rpartition("@")[:2], f"{tail}@{location}"
+    # With no colon there is no password, so after a slash the @ is part of the path.
+    if "/" in login and ":" not in login:
+        return "", rest
+    return login, location
+
+
+def _escaped(text: str) -> str:
+    """Text from a URL may be escaped already. A % that starts no valid escape shows that it is not."""
+    if not re.search(r"%(?![0-9a-fA-F]{2})", text):
+        try:
+            text = unquote(text, errors="strict")
+        except UnicodeDecodeError:
+            return quote(text, safe="")
+    return quote(text, safe="")
+
+
+def parse_address(url: str, username: str | None = None, password: str | None = None) -> Address:
+    """`username` and `password` are taken literally, and replace those in the URL."""
+    parts = _URL.match(url)
+    assert parts is not None
+    scheme, (login, location) = parts["scheme"].lower(), _split_login(parts["rest"])
+    user, _, secret = login.partition(":")
+    user = _escaped(user) if username is None else quote(username, safe="")
+    secret = _escaped(secret) if password is None else quote(password, safe="")
+    path, _, query = location.partition("?")
+    public = _SECRET_PARAMETER.sub(rf"\1{MASK}", path)
+    if query:
+        # No list of names is complete, so only short numbers, such as a channel, are shown.
+        public += "?" + _SECRET_PARAMETER.sub(
+            rf"\1{MASK}", re.sub(r"=(?!\d{1,2}(?:&|$))[^&]*", f"={MASK}", query)
+        )
+    if scheme.startswith("rtmp"):
+        # The last part of an RTMP path is often the stream's key.
+        public = re.sub(r"^([^/?]+/[^/?]+/)[^/?]{16,}", rf"\1{MASK}", public)
+    for found in (secret, *(match[2] for match in _SECRET_PARAMETER.finditer(location))):
+        remember_secret(found)
+    prefix = f"{user}:{secret}@" if user or secret else ""
+    return Address(scheme, f"{scheme}://{public}", f"{scheme}://{prefix}{location}")
+
+
+def remember_secret(secret: str) -> None:
+    _secrets.update(form for form in (secret, unquote(secret)) if len(form) >= SHORTEST_MASKED_SECRET)
+
+
+def scrub(text: str) -> str:
+    """A last guard for logs and errors, in case a library or plugin quotes a URL or a password."""
+    for secret in sorted(_secrets, key=len, reverse=True):
+        text = text.replace(secret, MASK)
+    return _LOGIN_IN_TEXT.sub("", text)

@@ -1,0 +1,139 @@
+"""The engine: cameras, pipelines and the hub, run from an asyncio loop."""
+
+import asyncio
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from flstream.config import Config, check_device
+from flstream.errors import FlstreamError
+from flstream.metrics import CameraMetrics, Metrics
+from flstream.outputs.hub import Hub, Parcel
+from flstream.parallel import usable_cores
+from flstream.pipeline.hops import Hop, build_hops, warm_up
+from flstream.pipeline.scheduler import Job, Route, Scheduler
+from flstream.sources.camera import Camera
+from flstream.sources.source import Source
+
+WATCH_SECONDS = 0.25
+DRAIN_POLL_SECONDS = 0.01
+STOP_SECONDS = 0.7
+
+
+def _check_some_source(config: Config) -> None:
+    """Fail before the slow part of starting, if no camera can ever work."""
+    if not config.cameras:
+        raise FlstreamError(
+            "there are no cameras: give a SOURCE (0 is the first webcam), or a config with `cameras`"
+        )
+    problems = []
+    for source in [Source.of(camera) for camera in config.cameras.values()]:
+        try:
+            return source.check_present()
+        except FlstreamError as error:
+            problems.append(str(error))
+    raise FlstreamError("; ".join(problems))
+
+
+class Engine:
+    def __init__(self, config: Config) -> None:
+        """Load and check everything, but open nothing."""
+        check_device(config.device)
+        _check_some_source(config)
+        self.metrics = Metrics()
+        self.hub = Hub(self.metrics, config.server.subscriber_queue)
+        self.cameras: dict[str, Camera] = {}
+        self.pipelines: dict[str, list[Hop]] = {}
+        self._scheduler = Scheduler(
+            config.workers or usable_cores(), self.metrics, partial(self._soon, self._publish)
+        )
+        self._changed, self._stopping, self._reading = asyncio.Event(), False, len(config.cameras)
+        shared: dict[str, list[Hop]] = {}
+        for name, camera in config.cameras.items():
+            steps = config.pipeline if camera.pipeline is None else camera.pipeline
+            if (key := repr(steps)) not in shared:
+                shared[key] = build_hops(steps, self.metrics)
+            self.pipelines[name] = hops = shared[key]
+            for label in (label for hop in hops for label in hop.classes):
+                self.metrics.detections.labels(name, label)
+            metrics = CameraMetrics(self.metrics, name)
+            submit = partial(self._scheduler.submit, self._scheduler.add_route(hops, camera.queue, metrics))
+            self.cameras[name] = Camera(
+                name, camera, metrics, submit, partial(self._soon, self._camera_ended)
+            )
+
+    def warm_up(self) -> None:
+        warm_up(list(dict.fromkeys(hop for hops in self.pipelines.values() for hop in hops)))
+
+    async def run(self) -> None:
+        """Run until every camera has ended and its messages are taken, or until `stop`."""
+        self._loop = asyncio.get_running_loop()
+        threads = [*self._scheduler.threads, *(camera.thread for camera in self.cameras.values())]
+        for thread in threads:
+            thread.start()
+        try:
+            while not self._stopping and (self._reading or not self._scheduler.is_idle()):
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(
+                        self._changed.wait(), WATCH_SECONDS if self._reading else DRAIN_POLL_SECONDS
+                    )
+                self._changed.clear()
+                for camera in self.cameras.values():
+                    camera.check_alive()
+        finally:
+            for camera in self.cameras.values():
+                camera.stop()
+            self._scheduler.close()
+            await asyncio.to_thread(_join, threads, STOP_SECONDS)
+            self.hub.close()
+
+    def stop(self) -> None:
+        self._stopping = True
+        self._changed.set()
+
+    @property
+    def failures(self) -> list[str]:
+        """Why recordings could not be read to their end."""
+        return [str(camera.error) for camera in self.cameras.values() if camera.state == "failed"]
+
+    def health(self) -> dict[str, Any]:
+        cameras = {
+            name: {"state": camera.state, "source": camera.source.name, "error": camera.error}
+            for name, camera in self.cameras.items()
+        }
+        is_well = all(camera.state in ("up", "ended") for camera in self.cameras.values())
+        return {"status": "ok" if is_well else "degraded", "cameras": cameras}
+
+    def _soon(self, callback: Callable[..., None], *arguments: Any) -> None:
+        # A thread stuck in a stage or a read can outlive the loop.
+        with suppress(RuntimeError):
+            self._loop.call_soon_threadsafe(callback, *arguments)
+
+    def _camera_ended(self) -> None:
+        self._reading -= 1
+        self._changed.set()
+
+    def _publish(self, route: Route, job: Job) -> None:
+        frame, taken = job.frame, partial(self._scheduler.delivered, route)
+        try:
+            parcel = Parcel(frame)
+        except Exception as error:  # A stage left something in the frame that no message can hold.
+            route.lanes[-1].hop.complain("output", frame, error)
+            route.metrics.dropped["error"].inc()
+            taken()
+            return
+        route.metrics.processed.inc()
+        route.metrics.latency.observe(time.perf_counter() - frame.arrived)
+        for label, count in Counter(frame.detections.labels).items():
+            self.metrics.detections.labels(frame.camera, label).inc(count)
+        self.hub.publish(parcel, job.lossless, taken)
+
+
+def _join(threads: Sequence[threading.Thread], seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    for thread in threads:
+        thread.join(max(0, deadline - time.monotonic()))

@@ -1,0 +1,38 @@
+"""Writing a file so that a crash leaves either the old one or the new one."""
+
+import os
+import secrets
+from pathlib import Path
+
+from flstream.errors import FlstreamError
+
+
+def check_writable(path: Path) -> None:
+    """Fail now rather than after a long job."""
+    if path.is_dir():
+        raise FlstreamError(f"cannot write {path}: it is a folder")
+    if not os.access(path.parent, os.W_OK) or not path.parent.is_dir():
+        raise FlstreamError(f"cannot write {path}: its folder is missing or read-only")
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    temporary = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
+    try:
+        with temporary.open("xb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        temporary.replace(path)
+    except OSError as error:
+        raise FlstreamError(f"cannot write {path}: {error.strerror}") from error
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def read_text(path: Path) -> str:
+    try:
+        return path.read_text("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise FlstreamError(f"{path} is not UTF-8 text; save it as UTF-8") from error
+    except OSError as error:
+        raise FlstreamError(f"cannot read {path}: {error.strerror}") from error

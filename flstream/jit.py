@@ -1,0 +1,55 @@
+"""Compiles kernels with numba: free of the GIL, and cached on disk."""
+
+import hashlib
+import logging
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numba
+from numba.core import event
+
+log = logging.getLogger(__name__)
+
+
+@cache
+def _source_stamp(folder: Path) -> bytes:
+    """A digest of the kernels that one in `folder` may call: its package's, those above, and `simd`."""
+    above = _source_stamp(folder.parent) if (folder.parent / "__init__.py").exists() else b""
+    sources = (path.read_bytes() for path in sorted(folder.glob("*.py")))
+    own = b"".join(source for source in sources if b"flstream.jit" in source)
+    return hashlib.sha256(above + own + Path(__file__).with_name("simd.py").read_bytes()).digest()
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile a function that Python or other kernels call."""
+    compiled = numba.njit(function, nogil=True, cache=True, error_model="numpy", no_cfunc_wrapper=True)
+    # numba watches only the function's own file, so an upgrade would leave it with its old callees.
+    index = compiled._cache._cache_file
+    index._source_stamp = index._source_stamp, _source_stamp(Path(function.__code__.co_filename).parent)
+    return compiled
+
+
+def inlined(function: Callable[..., Any]) -> Any:
+    """Compile a small helper that only kernels call."""
+    return numba.njit(
+        function, forceinline=True, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True
+    )
+
+
+class _CompileNotice(event.Listener):
+    """Explains the pause when a kernel is not in the cache."""
+
+    shown = False
+
+    def on_start(self, compilation: Any) -> None:
+        if not self.shown and compilation.data["dispatcher"].py_func.__module__.startswith("flstream"):
+            self.shown = True
+            log.warning("compiling kernels for this CPU, which takes some seconds; later starts skip this")
+
+    def on_end(self, compilation: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _CompileNotice())

@@ -1,0 +1,72 @@
+"""Prometheus metrics. docs/metrics.md lists them."""
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+
+BUCKETS = (
+    1e-4,
+    2.5e-4,
+    5e-4,
+    0.001,
+    0.002,
+    0.003,
+    0.005,
+    0.0075,
+    0.01,
+    0.015,
+    0.025,
+    0.05,
+    0.1,
+    0.25,
+    0.5,
+    1,
+    2.5,
+    10,
+)
+DROP_REASONS = ("queue_full", "behind", "corrupt", "error", "shutdown")
+
+
+class Metrics:
+    """One engine's metrics, in a registry of their own."""
+
+    def __init__(self) -> None:
+        self.registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+
+        def histogram(name: str, text: str, label: str) -> Histogram:
+            return Histogram(name, text, [label], "flstream", registry=registry, buckets=BUCKETS)
+
+        def counter(name: str, text: str, *labels: str) -> Counter:
+            return Counter(name, text, labels, "flstream", registry=registry)
+
+        def gauge(name: str, text: str, label: str) -> Gauge:
+            return Gauge(name, text, [label], "flstream", registry=registry)
+
+        self.latency = histogram("frame_latency_seconds", "From a packet's arrival to its message", "camera")
+        self.stage_time = histogram("stage_seconds", "Time in a stage, for each frame", "stage")
+        self.queue_wait = histogram("queue_wait_seconds", "Time spent waiting in a queue", "queue")
+        self.frames = counter("frames", "Frames decoded; each ends as processed or dropped", "camera")
+        self.processed = counter("frames_processed", "Frames that became a message", "camera")
+        self.dropped = counter("frames_dropped", "Frames that did not", "camera", "reason")
+        self.detections = counter("detections", "Objects detected, summed over frames", "camera", "label")
+        self.reconnects = counter("reconnects", "Attempts to open a camera again", "camera")
+        self.stage_errors = counter("stage_errors", "Frames on which a stage failed", "stage")
+        self.messages_dropped = counter(
+            "messages_dropped", "Messages that slow subscribers missed", "transport"
+        )
+        self.camera_up = gauge("camera_up", "1 while a camera delivers frames", "camera")
+        self.queue_depth = gauge(
+            "queue_depth", "Items waiting in a queue, over all cameras or subscribers", "queue"
+        )
+        self.subscribers = gauge("subscribers", "Connected subscribers", "transport")
+
+
+class CameraMetrics:
+    """One camera's series, looked up once and shown from the start."""
+
+    def __init__(self, metrics: Metrics, camera: str) -> None:
+        self.latency = metrics.latency.labels(camera)
+        self.frames = metrics.frames.labels(camera)
+        self.processed = metrics.processed.labels(camera)
+        self.dropped = {reason: metrics.dropped.labels(camera, reason) for reason in DROP_REASONS}
+        self.reconnects = metrics.reconnects.labels(camera)
+        self.up = metrics.camera_up.labels(camera)

@@ -1,0 +1,142 @@
+"""Fans messages out to a bounded queue for each subscriber.
+
+A full queue loses its oldest message, and the subscriber is told how many. Only a patient
+subscriber (the JSONL file, `flstream.stream`) makes a file wait, so that no frame of it is lost.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import threading
+import time
+from collections import deque
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import contextmanager
+
+from flstream.frame import Frame, encode
+from flstream.metrics import Metrics
+from flstream.outputs.filters import Filter, with_labels
+
+QUEUE_NAME = "subscribers"
+TRANSPORTS = ("websocket", "sse", "tcp", "unix", "preview")
+
+
+class Parcel:
+    """A message, encoded once for everyone who wants the same labels."""
+
+    def __init__(self, frame: Frame) -> None:
+        self.frame, self.message = frame, frame.message()
+        self._lines: dict[tuple[str, ...], bytes | None] = {(): encode(self.message)}
+
+    def line(self, labels: tuple[str, ...] = ()) -> bytes | None:
+        if labels not in self._lines:
+            narrowed = with_labels(self.message, labels)
+            self._lines[labels] = None if narrowed is None else encode(narrowed)
+        return self._lines[labels]
+
+
+class Subscription:
+    """Filled on the loop. Read it with `async for`, or with `take` from one other thread."""
+
+    def __init__(
+        self, metrics: Metrics, transport: str, size: int, patient: bool, ready: Callable[[], None] | None
+    ):
+        self.wanted, self.patient, self.closed = Filter(), patient, False
+        self._size, self._dropped = size, metrics.messages_dropped.labels(transport)
+        self._wait = metrics.queue_wait.labels(QUEUE_NAME)
+        self._event, self._lock = asyncio.Event(), threading.Lock()
+        self._ready = ready or self._event.set
+        self._lines: deque[bytes] = deque()
+        self._held: list[tuple[bytes, Callable[[], None]]] = []
+        self._missed, self._since = 0, 0.0
+
+    def __len__(self) -> int:
+        return len(self._lines) + len(self._held)
+
+    def offer(self, line: bytes, taken: Callable[[], None] | None) -> None:
+        """With `taken`, the line is never dropped; its sender bounds how many of those there are."""
+        with self._lock:
+            if was_empty := not (self._lines or self._held):
+                self._since = time.perf_counter()
+            if taken:
+                self._held.append((line, taken))
+            else:
+                if len(self._lines) >= self._size:
+                    self._lines.popleft()
+                    self._missed += 1
+                    self._dropped.inc()
+                self._lines.append(line)
+        if was_empty:
+            self._ready()
+
+    def take(self) -> list[bytes]:
+        """Every waiting message, without blocking."""
+        with self._lock:
+            lines = [encode({"type": "dropped", "count": self._missed})] if self._missed else []
+            lines += self._lines
+            held, self._held, self._missed = self._held, [], 0
+            self._lines.clear()
+        for line, taken in held:
+            lines.append(line)
+            taken()
+        if lines:
+            self._wait.observe(time.perf_counter() - self._since)
+        return lines
+
+    def close(self) -> None:
+        self.closed = True
+        self._ready()
+
+    async def __aiter__(self) -> AsyncIterator[list[bytes]]:
+        while True:
+            self._event.clear()
+            if lines := self.take():
+                yield lines
+            elif self.closed:
+                return
+            else:
+                await self._event.wait()
+
+
+class Hub:
+    def __init__(self, metrics: Metrics, queue_size: int) -> None:
+        self._metrics, self._queue_size, self._closed = metrics, queue_size, False
+        self.subscriptions: list[Subscription] = []
+        self.latest: dict[str, Parcel] = {}
+        for transport in TRANSPORTS:
+            metrics.subscribers.labels(transport)
+        metrics.queue_depth.labels(QUEUE_NAME).set_function(lambda: sum(map(len, self.subscriptions)))
+
+    @contextmanager
+    def subscribe(
+        self, transport: str, patient: bool = False, ready: Callable[[], None] | None = None
+    ) -> Iterator[Subscription]:
+        """`ready` wakes a subscriber that reads from a thread."""
+        subscription = Subscription(self._metrics, transport, self._queue_size, patient, ready)
+        subscription.closed = self._closed
+        self.subscriptions.append(subscription)
+        try:
+            with self._metrics.subscribers.labels(transport).track_inprogress():
+                yield subscription
+        finally:
+            self.subscriptions.remove(subscription)
+            subscription.take()
+
+    def publish(self, parcel: Parcel, lossless: bool, taken: Callable[[], None]) -> None:
+        """Call `taken` once the patient subscriber, if there is one, has the message."""
+        self.latest[parcel.frame.camera] = parcel
+        is_held = False
+        for subscription in self.subscriptions:
+            wanted = subscription.wanted
+            if wanted.admits(parcel.message) and (line := parcel.line(tuple(wanted.label))):
+                holds = lossless and subscription.patient and not is_held
+                subscription.offer(line, taken if holds else None)
+                is_held |= holds
+        if not is_held:
+            taken()
+
+    def close(self) -> None:
+        """Subscribers get what is queued, and then the end."""
+        self._closed = True
+        for subscription in self.subscriptions:
+            subscription.close()

@@ -1,0 +1,29 @@
+"""Work on every core, with results in order."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+MOST_THREADS = 16
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def in_order(work: Callable[[T], R], items: Iterable[T], threads: int = MOST_THREADS) -> Iterator[R]:
+    """Like `map`. Only a few items are taken ahead, so memory stays flat and Ctrl-C is quick."""
+    threads = min(threads, usable_cores())
+    pending: deque[Future[R]] = deque()
+    with ThreadPoolExecutor(threads) as pool:
+        for item in items:
+            pending.append(pool.submit(work, item))
+            if len(pending) > 4 * (threads - 1):
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()

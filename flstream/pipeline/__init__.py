@@ -1,0 +1,1 @@
+"""Moves frames from cameras through their stages, on worker threads."""

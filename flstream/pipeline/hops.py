@@ -1,0 +1,111 @@
+"""A pipeline as hops: runs of stages that a worker takes back to back, with a queue before each."""
+
+import logging
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from flstream.config import QueueConfig, Step
+from flstream.errors import FlstreamError
+from flstream.frame import Frame
+from flstream.metrics import Metrics
+from flstream.model import load
+from flstream.stage import Stage, check_chain, create_stage
+from flstream.validation import validated
+
+log = logging.getLogger(__name__)
+
+FIRST_QUEUE = "input"
+REPEAT_ERROR_SECONDS = 60.0
+
+
+@dataclass(eq=False)
+class Hop:
+    queue_name: str
+    queue: QueueConfig | None
+    """None in the first hop, whose queue each camera sets."""
+    metrics: Metrics
+    stages: list[Stage] = field(default_factory=list)
+    classes: list[str] = field(default_factory=list)
+    _last_complaint: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def batch_size(self) -> int:
+        return max((stage.batch_size for stage in self.stages), default=1)
+
+    @property
+    def ordered(self) -> bool:
+        return any(stage.ordered for stage in self.stages)
+
+    def run(self, frames: list[Frame]) -> list[Frame]:
+        """Pass the frames through every stage, and return those on which none failed."""
+        for stage in self.stages:
+            size = stage.batch_size
+            frames = [
+                done
+                for at in range(0, len(frames), size)
+                for done in self._apply(stage, frames[at : at + size])
+            ]
+        return frames
+
+    def _apply(self, stage: Stage, frames: list[Frame]) -> list[Frame]:
+        before = [(frame.detections, len(frame.labels)) for frame in frames]
+        started = time.perf_counter()
+        try:
+            stage.process(frames)
+        except (Exception, SystemExit) as error:
+            if len(frames) == 1:
+                self.complain(stage.name, frames[0], error)
+                return []
+            # Find the bad frame, so that other cameras' frames do not pay for it.
+            for frame, (detections, labels) in zip(frames, before, strict=True):
+                frame.detections, frame.labels = detections, frame.labels[:labels]
+            return [done for frame in frames for done in self._apply(stage, [frame])]
+        each, histogram = (
+            (time.perf_counter() - started) / len(frames),
+            self.metrics.stage_time.labels(stage.name),
+        )
+        for _ in frames:
+            histogram.observe(each)
+        return frames
+
+    def complain(self, stage: str, frame: Frame, error: BaseException) -> None:
+        self.metrics.stage_errors.labels(stage).inc()
+        now = time.monotonic()
+        if now - self._last_complaint.get(stage, -REPEAT_ERROR_SECONDS) >= REPEAT_ERROR_SECONDS:
+            self._last_complaint[stage] = now
+            cause = error if isinstance(error, FlstreamError) else repr(error)
+            trace = error if log.isEnabledFor(logging.DEBUG) else None
+            log.error(
+                "stage %s failed on frame %d of %s: %s",
+                stage,
+                frame.number,
+                frame.camera,
+                cause,
+                exc_info=trace,
+            )
+
+
+def build_hops(steps: Sequence[Step], metrics: Metrics) -> list[Hop]:
+    hops = [Hop(FIRST_QUEUE, None, metrics)]
+    for step in steps:
+        if step.model is not None:
+            model = load(step.model, **step.options)
+            hops[-1].stages += model.stages
+            hops[-1].classes += model.classes
+        elif step.stage is not None:
+            hops[-1].stages.append(create_stage(step.stage, step.options, {}))
+        elif step.queue is not None:
+            hops.append(
+                Hop(step.queue, validated(QueueConfig, step.options, f"queue {step.queue!r}"), metrics)
+            )
+    check_chain([stage for hop in hops for stage in hop.stages])
+    return hops
+
+
+def warm_up(hops: Sequence[Hop]) -> None:
+    for stage in (stage for hop in hops for stage in hop.stages):
+        try:
+            stage.warm_up()
+        except Exception as error:
+            raise FlstreamError(f"stage {stage.name!r} failed to start: {error!r}") from error

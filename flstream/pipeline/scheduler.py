@@ -1,0 +1,201 @@
+"""Bounded queues, and the worker threads that all cameras share.
+
+Each camera has a lane for each hop: a queue, and the frames being worked on. A free worker takes
+from the lane whose camera has had the least worker time, so an expensive camera cannot starve
+cheap ones. Frames leave a lane in the order that they entered it. One lock guards everything;
+it is never held while a stage runs.
+"""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections import defaultdict, deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from flstream.config import QueueConfig
+from flstream.frame import Frame
+from flstream.metrics import CameraMetrics, Metrics
+from flstream.pipeline.hops import Hop
+
+# Finished frames of one camera whose messages subscribers have yet to take.
+MOST_UNDELIVERED = 32
+# Two frames ahead keep a file's decoder and its workers busy at the same time.
+FILE_READ_AHEAD = 2
+
+
+@dataclass(eq=False, slots=True)
+class Job:
+    frame: Frame
+    lossless: bool
+    queued: float = 0.0
+    succeeded: bool | None = None
+
+
+@dataclass(eq=False)
+class Route:
+    """One camera's way through the pipeline."""
+
+    metrics: CameraMetrics
+    lanes: list[Lane] = field(default_factory=list)
+    worked: float = 0.0
+    undelivered: int = 0
+    room: threading.Condition = field(default_factory=threading.Condition)
+
+
+@dataclass(eq=False)
+class Lane:
+    route: Route
+    hop: Hop
+    queue: QueueConfig
+    most_running: int
+    following: Lane | None = None
+    waiting: deque[Job] = field(default_factory=deque)
+    running: deque[Job] = field(default_factory=deque)
+
+    def blocks(self, job: Job) -> bool:
+        return job.lossless if self.queue.policy == "auto" else self.queue.policy == "block"
+
+    def has_room(self, job: Job, promised: int = 0) -> bool:
+        size = max(self.queue.size, FILE_READ_AHEAD * job.lossless)
+        return not self.blocks(job) or len(self.waiting) + promised < size
+
+    def can_start(self) -> bool:
+        if not self.waiting or len(self.running) >= self.most_running:
+            return False
+        if self.following:
+            return self.following.has_room(self.waiting[0], len(self.running))
+        return self.route.undelivered + len(self.running) < MOST_UNDELIVERED
+
+
+class Scheduler:
+    def __init__(self, workers: int, metrics: Metrics, finish: Callable[[Route, Job], None]) -> None:
+        """`finish` gets each finished job, and must not block. Answer each with `delivered`."""
+        self._metrics, self._finish = metrics, finish
+        self._lock = threading.Lock()
+        self._work = threading.Condition(self._lock)
+        self._routes: list[Route] = []
+        self._queues: dict[str, list[Lane]] = defaultdict(list)
+        self._occupied: dict[Lane, None] = {}
+        self._clock, self._closed = 0.0, False
+        self.threads = [
+            threading.Thread(target=self._serve, name=f"worker {n}", daemon=True) for n in range(workers)
+        ]
+
+    def add_route(self, hops: Sequence[Hop], first_queue: QueueConfig, metrics: CameraMetrics) -> Route:
+        route = Route(metrics, room=threading.Condition(self._lock))
+        for hop in hops:
+            lane = Lane(route, hop, hop.queue or first_queue, 1 if hop.ordered else len(self.threads))
+            if route.lanes:
+                route.lanes[-1].following = lane
+            route.lanes.append(lane)
+            lanes = self._queues[hop.queue_name]
+            lanes.append(lane)
+            depth = self._metrics.queue_depth.labels(hop.queue_name)
+            depth.set_function(lambda lanes=lanes: sum(len(lane.waiting) for lane in lanes))  # type: ignore[misc]
+        self._routes.append(route)
+        return route
+
+    def submit(self, route: Route, frame: Frame, lossless: bool) -> None:
+        """Queue a camera's frame. A lossless one waits for room; otherwise the oldest makes room."""
+        job, lane = Job(frame, lossless), route.lanes[0]
+        with self._lock:
+            while not self._closed and not lane.has_room(job):
+                route.room.wait()
+            # Time spent idle earns no credit.
+            route.worked = max(route.worked, self._clock)
+            self._enqueue(lane, job)
+            if lane.can_start():
+                self._work.notify()
+
+    def delivered(self, route: Route) -> None:
+        with self._lock:
+            route.undelivered -= 1
+            if route.lanes[-1].can_start():
+                self._work.notify()
+
+    def is_idle(self) -> bool:
+        with self._lock:
+            return not any(
+                route.undelivered or any(lane.waiting or lane.running for lane in route.lanes)
+                for route in self._routes
+            )
+
+    def close(self) -> None:
+        """Drop the waiting frames. Workers finish what they hold, and end."""
+        with self._lock:
+            self._closed = True
+            for lane in self._occupied:
+                lane.route.metrics.dropped["shutdown"].inc(len(lane.waiting))
+                lane.waiting.clear()
+                lane.route.room.notify_all()
+            self._occupied.clear()
+            self._work.notify_all()
+
+    def _enqueue(self, lane: Lane, job: Job) -> None:
+        if self._closed:
+            lane.route.metrics.dropped["shutdown"].inc()
+            return
+        if not lane.blocks(job) and len(lane.waiting) >= lane.queue.size:
+            lane.waiting.popleft()
+            lane.route.metrics.dropped["queue_full"].inc()
+        job.queued, job.succeeded = time.perf_counter(), None
+        lane.waiting.append(job)
+        self._occupied[lane] = None
+
+    def _take_batch(self) -> list[tuple[Lane, Job]]:
+        """Start jobs of one hop, from the cameras that have had least."""
+        ready = sorted(
+            (lane for lane in self._occupied if lane.can_start()), key=lambda lane: lane.route.worked
+        )
+        if not ready:
+            return []
+        hop, self._clock = ready[0].hop, ready[0].route.worked
+        batch = []
+        for lane in [lane for lane in ready if lane.hop is hop][: hop.batch_size]:
+            job = lane.waiting.popleft()
+            lane.running.append(job)
+            batch.append((lane, job))
+            if not lane.waiting:
+                del self._occupied[lane]
+            lane.route.room.notify()
+        if any(lane.can_start() for lane in self._occupied):
+            self._work.notify()
+        return batch
+
+    def _pass_on(self, lane: Lane) -> None:
+        while lane.running and lane.running[0].succeeded is not None:
+            job = lane.running.popleft()
+            if not job.succeeded:
+                lane.route.metrics.dropped["error"].inc()
+            elif lane.following:
+                self._enqueue(lane.following, job)
+            else:
+                lane.route.undelivered += 1
+                self._finish(lane.route, job)
+
+    def _serve(self) -> None:
+        while self._run_batch():
+            pass
+
+    def _run_batch(self) -> bool:
+        with self._lock:
+            while not (batch := self._take_batch()):
+                if self._closed:
+                    return False
+                self._work.wait()
+        hop, started = batch[0][0].hop, time.perf_counter()
+        for _, job in batch:
+            self._metrics.queue_wait.labels(hop.queue_name).observe(started - job.queued)
+        survivors = hop.run([job.frame for _, job in batch])
+        share = (time.perf_counter() - started) / len(batch)
+        for lane, job in batch:
+            if lane.following is None:
+                job.frame.data.clear()  # Frees the stages' buffers for this worker's next frame.
+        with self._lock:
+            for lane, job in batch:
+                job.succeeded = job.frame in survivors
+                lane.route.worked += share
+                self._pass_on(lane)
+        return True

@@ -1,0 +1,192 @@
+"""A camera: the thread that reads one source, and opens it again whenever it fails."""
+
+import logging
+import random
+import threading
+import time
+from collections.abc import Callable
+from typing import Literal
+
+from av.video.frame import VideoFrame
+
+from flstream.config import CameraConfig
+from flstream.errors import FlstreamError
+from flstream.frame import Frame
+from flstream.metrics import CameraMetrics
+from flstream.picture import VideoPicture
+from flstream.sources.interrupt import interrupt
+from flstream.sources.source import Source
+from flstream.sources.timing import Backlog, Pacer
+from flstream.sources.video import LoginRefused, Video
+
+log = logging.getLogger(__name__)
+
+FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS = 0.25, 3.0
+# Many cameras lock an account after a few failed logins.
+FIRST_LOGIN_RETRY_SECONDS, LONGEST_LOGIN_RETRY_SECONDS = 60.0, 900.0
+# Packets count as signs of life for this long without a picture: keyframes can be far apart.
+LONGEST_KEYFRAME_WAIT_SECONDS = 60.0
+
+State = Literal["connecting", "up", "down", "ended", "failed"]
+
+
+class Camera:
+    def __init__(
+        self,
+        name: str,
+        config: CameraConfig,
+        metrics: CameraMetrics,
+        submit: Callable[[Frame, bool], None],
+        on_end: Callable[[], None],
+    ) -> None:
+        """`submit(frame, lossless)` takes each frame; `on_end` is called when there will be no more."""
+        self.name, self.source = name, Source.of(config)
+        self.state: State = "connecting"
+        self.error: str | None = None
+        self.thread = threading.Thread(target=self._run, name=f"camera {name}", daemon=True)
+        self._config, self._metrics, self._submit, self._on_end = config, metrics, submit, on_end
+        self._stopping = threading.Event()
+        self._video: Video | None = None
+        self._pacer = Pacer()
+        self._number, self._last_time, self._failures = 0, 0.0, 0
+        self._waiting_since: float | None = None
+        self._timed_out = False
+
+    def stop(self) -> None:
+        self._stopping.set()
+        self._interrupt()
+
+    def check_alive(self) -> None:
+        """Called from another thread, to break a read that has outlasted the time-out."""
+        since, limit = self._waiting_since, self.source.timeout
+        if self._stopping.is_set():
+            self._interrupt()
+        elif since is not None and limit is not None and time.perf_counter() - since > limit:
+            self._timed_out = True
+            self._set_state("down", self._silence())
+            self._interrupt()
+
+    def _silence(self) -> str:
+        return f"{self.source.name}: timed out: no video for {self.source.timeout:g} s"
+
+    def _interrupt(self) -> None:
+        if (video := self._video) and self.source.timeout:
+            interrupt(video.container)
+
+    def _set_state(self, state: State, error: str | None = None) -> None:
+        if state == "up":
+            log.info("camera %s is up: %s", self.name, self.source.name)
+        elif state == "failed":
+            log.error("camera %s: %s", self.name, error)
+        elif error and error != self.error:
+            log.warning("camera %s: %s; retrying", self.name, error)
+        self.state, self.error = state, error
+        self._metrics.up.set(state == "up")
+
+    def _run(self) -> None:
+        try:
+            while not self._stopping.is_set() and (delay := self._attempt()) is not None:
+                if delay and not self._stopping.wait(delay * random.uniform(0.8, 1)):
+                    self._metrics.reconnects.inc()
+        finally:
+            if self.state != "failed":
+                self._set_state("ended")
+            self._on_end()
+
+    def _attempt(self) -> float | None:
+        """Read the source once. Return how long to wait before the next time, or None if it is over."""
+        self._timed_out, first_number = False, self._number
+        is_recording = self.source.kind == "file"
+        try:
+            with Video(self.source) as self._video:
+                is_recording = self._video.is_recording
+                self._read(self._video, is_recording)
+            if not is_recording:
+                raise FlstreamError(f"{self.source.name}: the stream ended")
+            if self._number == first_number:
+                raise FlstreamError(f"{self.source.name}: no frame can be decoded")
+            return 0 if self._config.loop else None
+        except Exception as error:
+            if self._stopping.is_set():
+                return None
+            log.debug("camera %s failed", self.name, exc_info=not isinstance(error, FlstreamError))
+            cause = (
+                str(error)
+                if isinstance(error, FlstreamError)
+                else f"{self.source.name}: {type(error).__name__}"
+            )
+            self._set_state(
+                "failed" if is_recording else "down", self._silence() if self._timed_out else cause
+            )
+            return None if is_recording else self._retry_delay(error)
+        finally:
+            self._video = self._waiting_since = None
+
+    def _retry_delay(self, error: Exception) -> float:
+        growth, self._failures = 2 ** min(self._failures, 16), self._failures + 1
+        if isinstance(error, LoginRefused):
+            return min(FIRST_LOGIN_RETRY_SECONDS * growth, LONGEST_LOGIN_RETRY_SECONDS)
+        return min(FIRST_RETRY_SECONDS * growth, LONGEST_RETRY_SECONDS)
+
+    def _read(self, video: Video, is_recording: bool) -> None:
+        # HLS delivers seconds of video at a time.
+        paced = self._config.realtime or self._config.loop if is_recording else video.format == "hls"
+        backlog = None if is_recording or paced else Backlog()
+        # Until a keyframe, a live stream's pictures are grey or smeared.
+        trusted, skipping = is_recording, False
+        self._waiting_since = last_picture = asked = time.perf_counter()
+        for packet in video.packets():
+            arrived = time.perf_counter()
+            self._waiting_since = None
+            if self._stopping.is_set():
+                return
+            if backlog:
+                skipping = backlog.is_behind(arrived - asked, arrived) or (
+                    skipping and not packet.is_keyframe
+                )
+            if skipping:
+                self._drop("behind")
+                trusted = False
+            elif (decoded := video.decode(packet)) is None:
+                self._drop("corrupt")
+                trusted = is_recording
+            else:
+                for picture in decoded:
+                    trusted = is_recording or (not picture.is_corrupt and (trusted or picture.key_frame))
+                    if not trusted:
+                        self._drop("corrupt")
+                        continue
+                    if paced:
+                        self._stopping.wait(self._pacer.delay(picture.time, video.frame_interval))
+                        arrived = time.perf_counter()
+                    self._deliver(picture, arrived, lossless=is_recording and not paced)
+                    last_picture = arrived
+            self._waiting_since = asked = time.perf_counter()
+            if (
+                not is_recording
+                and asked - last_picture > LONGEST_KEYFRAME_WAIT_SECONDS + self._config.timeout
+            ):
+                raise FlstreamError(f"{self.source.name}: it sends data, but no picture that can be decoded")
+
+    def _drop(self, reason: str) -> None:
+        self._number += 1
+        self._metrics.frames.inc()
+        self._metrics.dropped[reason].inc()
+
+    def _deliver(self, picture: VideoFrame, arrived: float, lossless: bool) -> None:
+        if self.state != "up":
+            self._failures = 0
+            self._set_state("up")
+        self._last_time = max(self._last_time, time.time())
+        frame = Frame(
+            VideoPicture(picture),
+            self.name,
+            self.source.name,
+            self._number,
+            self._last_time,
+            picture.time,
+            arrived,
+        )
+        self._number += 1
+        self._metrics.frames.inc()
+        self._submit(frame, lossless)

@@ -1,0 +1,81 @@
+"""What a plugin stage is, and how a chain of them is checked. See docs/plugins.md."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from flstream.errors import FlstreamError
+from flstream.frame import Frame
+from flstream.registry import STAGES, find
+from flstream.validation import Settings, validated
+
+Arrays = Mapping[str, np.ndarray]
+
+
+class Stage(ABC):
+    """One step of recognition.
+
+    One instance serves every camera of its pipeline, from several threads at once.
+    """
+
+    Options: ClassVar[type[Settings]] = Settings
+    needs: ClassVar[tuple[str, ...]] = ()
+    gives: ClassVar[tuple[str, ...]] = ()
+    ordered: ClassVar[bool] = True
+    """Whether a camera's frames must come in order, one call at a time, as they must to keep state."""
+    batch_size: ClassVar[int] = 1
+    """The most frames worth passing to `process` at once."""
+    name = ""
+    """Names the stage in errors and metrics; the engine sets it."""
+
+    def __init__(self, options: Any, arrays: Arrays) -> None:
+        """`arrays` holds the stage's weights when it comes from a model file."""
+        self.options = options
+
+    def warm_up(self) -> None:  # noqa: B027
+        """Do slow one-off work, such as loading kernels, before the first frame."""
+
+    @abstractmethod
+    def process(self, frames: Sequence[Frame]) -> None:
+        """Add to each frame's `detections`, `labels` or `data`."""
+
+
+def stage_class(name: str) -> type[Stage]:
+    """Find a stage by its entry point, or import it as `module:Class`."""
+    found = find(STAGES, name)
+    if not (isinstance(found, type) and issubclass(found, Stage)):
+        raise FlstreamError(f"stage {name!r} is not a subclass of flstream.Stage")
+    return found
+
+
+def create_stage(name: str, options: Mapping[str, Any], arrays: Arrays) -> Stage:
+    kind = stage_class(name)
+    checked = validated(kind.Options, options, f"stage {name!r}")
+    try:
+        stage = kind(checked, arrays)
+    except FlstreamError:
+        raise
+    except Exception as error:
+        raise FlstreamError(f"stage {name!r} failed to start: {error!r}") from error
+    stage.name = name
+    return stage
+
+
+def check_chain(stages: Sequence[Stage]) -> None:
+    """Make sure that each stage comes after whatever gives what it needs."""
+    given = {"picture"}
+    for position, stage in enumerate(stages):
+        for need in stage.needs:
+            if need in given:
+                continue
+            problem = f"stage {stage.name!r} needs {need!r}"
+            if giver := next((later for later in stages[position + 1 :] if need in later.gives), None):
+                raise FlstreamError(f"{problem}, so it must come after {giver.name!r}")
+            if position == 0:
+                raise FlstreamError(f"{problem}, but no stage comes before it")
+            before = stages[position - 1]
+            gives = ", ".join(map(repr, before.gives)) or "nothing"
+            raise FlstreamError(f"{problem}, but {before.name!r} before it gives {gives}")
+        given.update(stage.gives)

@@ -1,0 +1,59 @@
+"""Typed settings, and pydantic's complaints about them as one line."""
+
+from collections.abc import Sequence
+from typing import Any, TypeVar, get_args
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from flstream.errors import FlstreamError, suggestion
+
+MOST_PROBLEMS_SHOWN = 3
+
+T = TypeVar("T", bound=BaseModel)
+
+
+class Settings(BaseModel):
+    """A base for typed options, in which an unknown key is an error."""
+
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        hide_input_in_errors=True,
+        defer_build=True,
+    )
+
+
+def validated(schema: type[T], value: Any, subject: str, context: Any = None) -> T:
+    """Check `value`. The error never quotes it, since it may hold a password."""
+    try:
+        return schema.model_validate(value, context=context)
+    except ValidationError as error:
+        # A mistyped key is also reported as a missing one, which says less.
+        found = [
+            problem for problem in error.errors() if problem["type"] == "extra_forbidden"
+        ] or error.errors()
+        problems = [_describe(schema, problem) for problem in found[:MOST_PROBLEMS_SHOWN]]
+        raise FlstreamError(f"{subject}: {'; '.join(problems)}") from None
+
+
+def _describe(schema: type[BaseModel], problem: Any) -> str:
+    path, text = problem["loc"], problem["msg"].removeprefix("Value error, ")
+    if problem["type"] == "extra_forbidden":
+        *path, key = path
+        text = f"unknown key {key!r}, {suggestion(str(key), _keys_at(schema, path))}"
+    elif problem["type"] in ("model_type", "dict_type"):
+        text = "expected keys with values"
+    where = ".".join(map(str, path))
+    return f"{where}: {text}" if where else text
+
+
+def _keys_at(annotation: Any, path: Sequence[str | int]) -> list[str]:
+    """The keys that are valid at `path`, looking through lists, mappings and unions."""
+    if not (isinstance(annotation, type) and issubclass(annotation, BaseModel)):
+        return [key for inner in get_args(annotation) for key in _keys_at(inner, path)]
+    for depth, step in enumerate(path):
+        if step in annotation.model_fields:
+            return _keys_at(annotation.model_fields[str(step)].annotation, path[depth + 1 :])
+    return list(annotation.model_fields)

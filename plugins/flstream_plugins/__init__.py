@@ -1,0 +1,1 @@
+"""The recognition stages that ship with flstream, a package for each family."""

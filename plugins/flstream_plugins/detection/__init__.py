@@ -1,0 +1,1 @@
+"""Sliding-window detection: channel features and boosted cascades."""

@@ -1,0 +1,43 @@
+"""COCO: one JSON file for many pictures."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+
+from flstream.errors import FlstreamError
+from flstream.validation import validated
+from flstream_plugins.detection.annotations.sample import Annotation, Protocol, Sample, numbers
+
+
+def read_coco(path: Path) -> Iterator[tuple[str, Sample]]:
+    """Yield each picture's recorded name and its annotations. Other JSON files yield nothing."""
+    try:
+        data = json.loads(path.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise FlstreamError(f"{path} is not valid JSON: {error}") from error
+    if not isinstance(data, dict) or not {"images", "categories"} <= data.keys():
+        return
+    where = "its lists of images and categories"
+    try:
+        info = data.get("info")
+        rules = info.get("protocol", {}) if isinstance(info, dict) else {}
+        protocol = validated(Protocol, rules, f"{path}: info.protocol")
+        labels = {str(entry["id"]): str(entry["name"]).strip() for entry in data["categories"]}
+        pictures = {
+            str(entry["id"]): (str(entry["file_name"]), Sample(path, protocol=protocol))
+            for entry in data["images"]
+        }
+        for position, entry in enumerate(data.get("annotations", []), 1):
+            where = f"annotation {position}"
+            if "caption" in entry:
+                return
+            x, y, width, height = numbers(entry["bbox"])
+            ignored = entry.get("iscrowd", 0) not in (0, "0", None) or entry.get("ignore") == 1
+            label, box = labels[str(entry["category_id"])], (x, y, x + width, y + height)
+            annotation = Annotation(label, box, ignored, bool(entry.get("truncated")))
+            pictures[str(entry["image_id"])][1].annotations.append(annotation)
+    except KeyError as error:
+        raise FlstreamError(f"{path}: {where}: the key or id {error} is missing") from error
+    except (TypeError, ValueError, AttributeError) as error:
+        raise FlstreamError(f"{path}: {where}: {error}") from error
+    yield from pictures.values()

@@ -1,0 +1,51 @@
+"""A boxed picture, whichever format it came in."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from pydantic import BaseModel, Field
+
+
+class Protocol(BaseModel):
+    """How a set is scored, from `info.protocol` in a COCO file."""
+
+    iou: float = Field(0.5, gt=0, le=1)
+    min_height: float = Field(0, ge=0)
+    """Smaller objects may be unlabelled."""
+    aspect: float | None = Field(None, gt=0)
+    """Boxes are given this width over height before they are compared."""
+
+
+class Annotation(NamedTuple):
+    label: str
+    box: tuple[float, float, float, float]
+    ignored: bool = False
+    """A crowd, or marked difficult: neither a hit nor a miss."""
+    truncated: bool = False
+
+
+@dataclass
+class Sample:
+    path: Path
+    annotations: list[Annotation] = field(default_factory=list)
+    split: str = ""
+    protocol: Protocol = field(default_factory=Protocol)
+    complete: bool = True
+    """Whether every object is labelled, so that the rest of the picture is background."""
+
+    def of(self, label: str) -> tuple[np.ndarray, np.ndarray]:
+        """The (N, 4) boxes of one class, and which of them are ignored."""
+        chosen = [annotation for annotation in self.annotations if annotation.label == label]
+        boxes = np.array([annotation.box for annotation in chosen], float).reshape(-1, 4)
+        return boxes, np.array([annotation.ignored for annotation in chosen], bool)
+
+
+def numbers(values: Iterable[Any]) -> list[float]:
+    result = [float(value) for value in values]
+    if not all(map(math.isfinite, result)):
+        raise ValueError("a coordinate is not finite")
+    return result

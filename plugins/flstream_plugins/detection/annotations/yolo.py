@@ -1,0 +1,74 @@
+"""YOLO: one text file for each picture, with coordinates from 0 to 1."""
+
+from pathlib import Path
+
+from PIL import ExifTags, Image
+
+from flstream.errors import FlstreamError
+from flstream.files import read_text
+from flstream.images import files_under
+from flstream.yamlfile import read_yaml
+from flstream_plugins.detection.annotations.sample import Annotation, numbers
+
+SIDEWAYS_ORIENTATIONS = (5, 6, 7, 8)
+# Boxes may reach past the edge, but a number beyond this is in pixels.
+LARGEST_COORDINATE = 2
+
+
+def class_names(root: Path) -> dict[int, str]:
+    """Names from data.yaml, classes.txt or a .names file, in `root` or up to two folders above."""
+    suffixes = frozenset({".yaml", ".yml", ".txt", ".names"})
+    above = (path for parent in root.resolve().parents[:2] for path in sorted(parent.glob("data*.y*ml")))
+    beside = (path for parent in root.resolve().parents[:2] for path in parent.glob("classes.txt"))
+    for path in (*files_under(root, suffixes), *above, *beside):
+        if path.suffix.lower() == ".names" or path.name.lower() in ("classes.txt", "labels.txt"):
+            return dict(enumerate(filter(None, map(str.strip, read_text(path).splitlines()))))
+        if (
+            path.suffix.lower() in (".yaml", ".yml")
+            and isinstance(data := read_yaml(path), dict)
+            and "names" in data
+        ):
+            names = data["names"]
+            try:
+                pairs = enumerate(names) if isinstance(names, list) else names.items()
+                return {int(number): str(name) for number, name in pairs}
+            except (AttributeError, ValueError) as error:
+                raise FlstreamError(f"{path}: `names` must be a list, or map numbers to names") from error
+    return {}
+
+
+def _upright_size(picture: Path) -> tuple[int, int]:
+    try:
+        with Image.open(picture) as image:
+            # A PNG would be decoded whole in search of EXIF data at its end.
+            exif = image.getexif() if "exif" in image.info or image.format == "TIFF" else {}
+            sideways = exif.get(ExifTags.Base.Orientation) in SIDEWAYS_ORIENTATIONS
+            return (image.height, image.width) if sideways else image.size
+    except (OSError, Image.DecompressionBombError):
+        return 1, 1  # Reading the picture itself fails later, and says why.
+
+
+def read_yolo(path: Path, picture: Path, names: dict[int, str]) -> list[Annotation]:
+    """A line is a class and then centre and size (a score may follow), or a polygon."""
+    width, height = _upright_size(picture)
+    annotations = []
+    for number, line in enumerate(read_text(path).splitlines(), 1):
+        if not (fields := line.partition("#")[0].split()):
+            continue
+        try:
+            index, *values = numbers(fields)
+            if len(values) in (4, 5):
+                x, y, across, down = values[:4]
+                values = [x - across / 2, y - down / 2, x + across / 2, y + down / 2]
+            elif len(values) < 6 or len(values) % 2:
+                raise ValueError
+        except ValueError as error:
+            raise FlstreamError(f"{path}, line {number}: expected `class x y width height`") from error
+        if max(map(abs, values)) > LARGEST_COORDINATE:
+            raise FlstreamError(f"{path}, line {number}: coordinates must be from 0 to 1, not in pixels")
+        if not index.is_integer() or (names and index not in names):
+            raise FlstreamError(f"{path}, line {number}: class {fields[0]} is not in the list of names")
+        xs, ys = values[::2], values[1::2]
+        box = min(xs) * width, min(ys) * height, max(xs) * width, max(ys) * height
+        annotations.append(Annotation(names.get(int(index), str(int(index))), box))
+    return annotations

@@ -1,0 +1,98 @@
+"""The detector of one class: scan, verify, suppress and calibrate."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from flstream.errors import FlstreamError
+from flstream.jit import kernel
+from flstream.stage import Arrays
+from flstream_plugins.detection.boxes import best_first, suppress
+from flstream_plugins.detection.channels import plane_pitch
+from flstream_plugins.detection.node import REJECTED, Node, node_arrays, read_node
+from flstream_plugins.detection.pyramid import Pyramid, finest_step
+from flstream_plugins.detection.scan import Scanner, make_scanner, propose
+from flstream_plugins.detection.verify import verify
+
+# Verification is capped, so that no scene costs more than a known amount for its size.
+CELLS_PER_PROPOSAL = 200
+FEWEST_PROPOSALS = 100
+UNCALIBRATED = np.zeros(4)
+
+
+class Detector(NamedTuple):
+    scanner: Scanner
+    verifier: Node
+    verifier_offsets: np.ndarray
+    calibration: np.ndarray
+    """float32 (4,): each node's weight, then the slope and offset from the pooled sum to log-odds."""
+
+    @classmethod
+    def of(cls, first: Node, second: Node, calibration: np.ndarray = UNCALIBRATED) -> Self:
+        rows, columns = second.window.tolist()
+        offsets = second.cells.astype(np.uint32) @ np.array(
+            [plane_pitch.py_func(rows, columns), columns, 1], np.uint32
+        )
+        return cls(make_scanner(first), second, offsets.ravel(), calibration.astype(np.float32))
+
+    @classmethod
+    def read(cls, arrays: Arrays, prefix: str) -> Self:
+        calibration = arrays.get(f"{prefix}calibration", np.empty(0))
+        if calibration.shape != (4,) or not np.isfinite(calibration).all():
+            raise FlstreamError(f"array '{prefix}calibration' is missing or damaged")
+        return cls.of(read_node(arrays, f"{prefix}scan."), read_node(arrays, f"{prefix}verify."), calibration)
+
+    def arrays(self, prefix: str) -> Arrays:
+        return {
+            **node_arrays(self.scanner.node, f"{prefix}scan."),
+            **node_arrays(self.verifier, f"{prefix}verify."),
+            f"{prefix}calibration": self.calibration,
+        }
+
+
+def first_level(pyramid: Pyramid, node: Node, min_size: float) -> int:
+    """Where a class starts in a pyramid that may have finer levels, for another class."""
+    return int(pyramid.steps.searchsorted(0.99 * finest_step(min_size, float(node.extent[0]))))
+
+
+@kernel
+def best_proposals(pyramid: Pyramid, level: int, scanner: Scanner) -> np.ndarray:
+    """Return the (N, 5) boxes and scores, from `level` up, that deserve the second node."""
+    finest = min(level, len(pyramid.levels) - 1)
+    limit = max(FEWEST_PROPOSALS, pyramid.levels[finest, 1] * pyramid.levels[finest, 2] // CELLS_PER_PROPOSAL)
+    found = propose(pyramid, level, scanner)
+    order = best_first(found)[:limit]
+    best = np.empty((len(order), 5), np.float32)
+    for row in range(len(order)):
+        for column in range(5):
+            best[row, column] = found[order[row], column]
+    return best
+
+
+@kernel
+def find_objects(pyramid: Pyramid, level: int, detector: Detector) -> np.ndarray:
+    """Return (N, 7): the box within the picture, its log-odds, and both nodes' scores."""
+    proposals = best_proposals(pyramid, level, detector.scanner)
+    verified = verify(pyramid.mipmap, proposals, detector.verifier, detector.verifier_offsets)
+    found, size = np.empty((len(verified), 7), np.float32), 0
+    weights, bounds = detector.calibration, pyramid.mipmap.layout[0, 0]
+    for index in range(len(verified)):
+        row, out = verified[index], found[size]
+        for side in range(4):
+            out[side] = min(max(row[side], 0.0), bounds[1 + side % 2])
+        out[4], out[5], out[6] = weights[0] * row[4] + weights[1] * row[5], row[4], row[5]
+        size += row[5] != REJECTED and out[2] > out[0] and out[3] > out[1]
+    found = suppress(found[:size])
+    for index in range(len(found)):
+        found[index, 4] = weights[2] * found[index, 4] + weights[3]
+    return found
+
+
+def detect(
+    pyramid: Pyramid, level: int, detector: Detector, min_score: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return boxes and their probabilities, best first."""
+    found = find_objects(pyramid, level, detector)
+    scores = np.exp(-np.logaddexp(0, -found[:, 4]))
+    order = np.argsort(-found[:, 4], kind="stable")[: np.count_nonzero(scores >= min_score)]
+    return found[order, :4], scores[order]

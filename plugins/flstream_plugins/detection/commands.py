@@ -1,0 +1,53 @@
+"""`flstream train detector`."""
+
+import logging
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+log = logging.getLogger(__name__)
+
+
+def train_detector(
+    data: Annotated[
+        list[Path], typer.Argument(metavar="DATA...", help="Pictures with COCO, VOC or YOLO annotations.")
+    ],
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The model file to write.")],
+    label: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="A class to learn; repeat for more.  [default: all]"),
+    ] = None,
+    backgrounds: Annotated[
+        list[Path] | None, typer.Option(metavar="DIR", help="Pictures with none of the objects.")
+    ] = None,
+    partial: Annotated[
+        list[Path] | None, typer.Option(metavar="DATA", help="More data, in which some objects have no box.")
+    ] = None,
+    min_size: Annotated[
+        float | None,
+        typer.Option(
+            metavar="PX",
+            min=8,
+            max=10000,
+            help="Height of the smallest object to find.  [default: from the data]",
+        ),
+    ] = None,
+    flip: Annotated[bool, typer.Option(help="Whether a mirrored object is of the same class.")] = True,
+    effort: Annotated[
+        float, typer.Option(min=0.1, max=4, help="Scales the samples and trees, and so time and memory.")
+    ] = 1,
+    credit: Annotated[
+        list[str] | None, typer.Option(metavar="TEXT", help="Who made the data; kept in the model.")
+    ] = None,
+    seed: Annotated[int, typer.Option(min=0, help="Seeds the random choices.")] = 0,
+) -> None:
+    """Train a sliding-window cascade from boxed pictures."""
+    from flstream.files import check_writable
+    from flstream.modelfile import write_model
+    from flstream_plugins.detection.training.job import gather_samples, train
+
+    check_writable(output)
+    samples = gather_samples(data, partial or [], backgrounds or [])
+    write_model(output, *train(samples, label or [], credit or [], min_size, flip, effort, seed))
+    log.info("wrote %s", output)

@@ -1,0 +1,141 @@
+"""A picture at every octave, and bilinear sampling from it at any scale.
+
+Octave k + 1 is the 2x2 mean of octave k; an odd last row or column is dropped. A sample with a
+step of s pixels reads octave floor(log2 s), so it never skips a pixel. Coordinates are
+continuous: pixel i covers [i, i + 1). Outside the picture, the edge repeats.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from flstream.jit import inlined, kernel
+from flstream.simd import SLACK, cast, join, load, store, take, view
+
+LUMA, BLUE_DIFFERENCE, RED_DIFFERENCE = range(3)
+OCTAVES = 12
+WEIGHT_BITS = 7
+WEIGHT_ONE = 1 << WEIGHT_BITS
+# Eight outputs at a step under 2 read at most 16 neighbouring bytes: one byte shuffle.
+GROUP = 8
+
+
+class Mipmap(NamedTuple):
+    pixels: np.ndarray  # uint8, flat
+    layout: np.ndarray  # (3 planes, OCTAVES, 3): offset, width, height; width 0 past the last octave
+
+
+class Sampler(NamedTuple):
+    """Scratch space for `resample`."""
+
+    row: np.ndarray
+    starts: np.ndarray
+    indices: np.ndarray
+    weights: np.ndarray
+
+
+def plan_mipmap(width: int, height: int) -> tuple[np.ndarray, int]:
+    """Return the layout for a 4:2:0 picture, and the bytes that it needs."""
+    layout, size = np.zeros((3, OCTAVES, 3), np.int64), 0
+    chroma = (width + 1) // 2, (height + 1) // 2
+    for plane, (columns, rows) in enumerate([(width, height), chroma, chroma]):
+        for octave in range(min(OCTAVES, min(columns, rows).bit_length())):
+            layout[plane, octave] = size, columns >> octave, rows >> octave
+            size += (columns >> octave) * (rows >> octave) + SLACK
+    return layout, size
+
+
+def copy_planes(planes: tuple[np.ndarray, ...], mipmap: Mipmap) -> None:
+    for plane, offset in zip(planes, mipmap.layout[:, 0, 0].tolist(), strict=True):
+        mipmap.pixels[offset : offset + plane.size].reshape(plane.shape)[...] = plane
+
+
+@kernel
+def fill_octaves(mipmap: Mipmap) -> None:
+    pixels, layout = mipmap
+    for plane in range(3):
+        for octave in range(1, OCTAVES):
+            source, stride = layout[plane, octave - 1, 0], layout[plane, octave - 1, 1]
+            target, width = layout[plane, octave, 0], layout[plane, octave, 1]
+            for y in range(layout[plane, octave, 2]):
+                for x in range(0, width, 16):
+                    at = source + 2 * (y * stride + x)
+                    upper = view(load(pixels, at, 32), np.uint16)
+                    lower = view(load(pixels, at + stride, 32), np.uint16)
+                    four = (upper & 255) + (upper >> 8) + (lower & 255) + (lower >> 8)
+                    store(pixels, target + y * width + x, cast((four + 2) >> 2, np.uint8))
+
+
+@kernel
+def new_sampler(widest: int) -> Sampler:
+    """Scratch space for outputs up to `widest` pixels across."""
+    size = widest + SLACK
+    return Sampler(
+        np.empty(2 * size, np.uint8),
+        np.empty(size, np.int64),
+        np.empty(2 * size, np.uint8),
+        np.empty(size, np.int16),
+    )
+
+
+@inlined
+def _locate(centre: float, length: int) -> tuple[int, int]:
+    """The pixel at or before `centre`, and the weight of the one after it."""
+    fixed = int(min(max(0.0, centre - 0.5), length - 1.0) * WEIGHT_ONE + 0.5)
+    return fixed >> WEIGHT_BITS, fixed & (WEIGHT_ONE - 1)
+
+
+@kernel
+def resample(
+    mipmap: Mipmap,
+    plane: int,
+    left: float,
+    top: float,
+    step: float,
+    out: np.ndarray,
+    out_offset: int,
+    rows: int,
+    columns: int,
+    sampler: Sampler,
+) -> None:
+    """Write `rows` x `columns` samples, `step` luma pixels apart, from the corner (left, top).
+
+    Up to 15 bytes past the last sample are overwritten.
+    """
+    pixels, layout = mipmap
+    row, starts, indices, weights = sampler
+    octave, shrink = 0, 1.0 if plane == LUMA else 0.5
+    while step * shrink >= 2 and octave + 1 < OCTAVES and layout[plane, octave + 1, 1] > 0:
+        octave, shrink = octave + 1, shrink / 2
+    source, width, height = layout[plane, octave, 0], layout[plane, octave, 1], layout[plane, octave, 2]
+    # The cap only bites past the last octave, where the picture is a single row or column.
+    left, top, step = left * shrink, top * shrink, min(step * shrink, 1.999)
+
+    first = _locate(left + 0.5 * step, width)[0]
+    last = start = first
+    for x in range((columns + 15) // 16 * 16):
+        last, weights[x] = _locate(left + (x + 0.5) * step, width)
+        if x % GROUP == 0:
+            start = last
+            starts[x // GROUP] = start - first
+        indices[2 * x], indices[2 * x + 1] = last - start, last - start + 1
+
+    for y in range(rows):
+        above, weight = _locate(top + (y + 0.5) * step, height)
+        upper_at = source + above * width + first
+        lower_at = upper_at + (width if weight else 0)
+        for x in range(0, last - first + 2, 32):
+            upper, lower = load(pixels, upper_at + x, 32), load(pixels, lower_at + x, 32)
+            if weight:
+                wide = cast(upper, np.int16)
+                change = ((cast(lower, np.int16) - wide) * weight + WEIGHT_ONE // 2) >> WEIGHT_BITS
+                upper = cast(wide + change, np.uint8)
+            store(row, x, upper)
+        for group in range(0, (columns + GROUP - 1) // GROUP, 2):
+            x = group * GROUP
+            low = take(load(row, starts[np.uint64(group)], 16), load(indices, 2 * x, 16))
+            high = take(load(row, starts[np.uint64(group + 1)], 16), load(indices, 2 * x + 16, 16))
+            pairs = view(join(low, high), np.uint16)
+            before, after = view(pairs & 255, np.int16), view(pairs >> 8, np.int16)
+            across = ((after - before) * load(weights, x, 16) + WEIGHT_ONE // 2) >> WEIGHT_BITS
+            store(out, out_offset + y * columns + x, cast(before + across, np.uint8))

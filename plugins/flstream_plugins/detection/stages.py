@@ -1,0 +1,84 @@
+"""The `channels` and `cascade` stages."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from pydantic import Field
+
+from flstream.errors import FlstreamError
+from flstream.frame import NOTHING, Detections, Frame
+from flstream.picture import ArrayPicture
+from flstream.stage import Arrays, Stage
+from flstream.validation import Settings
+from flstream_plugins.detection.cascade import Detector, detect, first_level
+from flstream_plugins.detection.pyramid import Pyramid, build_pyramid, finest_step
+
+SMALLEST_MIN_SIZE = 8
+
+
+def _blank_pyramid() -> Pyramid:
+    return build_pyramid(ArrayPicture(np.zeros((64, 64, 3), np.uint8)), 1.0)
+
+
+class _SizeOptions(Settings):
+    min_size: float = Field(
+        50, ge=SMALLEST_MIN_SIZE, le=10000, description="smallest object height, in pixels"
+    )
+
+
+class Channels(Stage):
+    """Aggregate channel features at every scale, from the picture's YUV planes."""
+
+    class Options(_SizeOptions):
+        object_cells: float = Field(
+            13, ge=1, le=96, description="cells that an object of min_size should span"
+        )
+
+    gives = ("channels",)
+    ordered = False
+
+    def __init__(self, options: Options, arrays: Arrays) -> None:
+        super().__init__(options, arrays)
+        self._first_step = finest_step(options.min_size, options.object_cells)
+
+    def warm_up(self) -> None:
+        _blank_pyramid()
+
+    def process(self, frames: Sequence[Frame]) -> None:
+        for frame in frames:
+            frame.data["channels"] = build_pyramid(frame.picture, self._first_step)
+
+
+class Cascade(Stage):
+    """Sliding-window boosted cascades, one for each class. Its weights come from a model file."""
+
+    class Options(_SizeOptions):
+        classes: list[str] = Field([], description="the label of each cascade")
+        min_score: float = Field(0.5, ge=0, le=1, description="lowest probability to report")
+
+    needs = ("channels",)
+    gives = ("detections",)
+    ordered = False
+
+    def __init__(self, options: Options, arrays: Arrays) -> None:
+        super().__init__(options, arrays)
+        if not arrays:
+            raise FlstreamError(
+                "stage 'cascade' needs trained weights: name a model instead, as in `model: person`"
+            )
+        self._detectors = [(label, Detector.read(arrays, f"{n}.")) for n, label in enumerate(options.classes)]
+
+    def warm_up(self) -> None:
+        self._detect(_blank_pyramid())
+
+    def process(self, frames: Sequence[Frame]) -> None:
+        for frame in frames:
+            frame.detections += self._detect(frame.data["channels"])
+
+    def _detect(self, pyramid: Pyramid) -> Detections:
+        detections = NOTHING
+        for label, detector in self._detectors:
+            level = first_level(pyramid, detector.scanner.node, self.options.min_size)
+            boxes, scores = detect(pyramid, level, detector, self.options.min_score)
+            detections += Detections(boxes, scores, [label] * len(scores))
+        return detections

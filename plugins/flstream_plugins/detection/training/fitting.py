@@ -1,0 +1,71 @@
+"""What a node learns besides its trees: rejection floors and the box regressor."""
+
+import numpy as np
+import scipy.linalg
+
+from flstream_plugins.detection.channels import CHANNELS, FIRST_SMOOTH
+from flstream_plugins.detection.node import REJECTED, SPAN, Node, box_weights_shape
+from flstream_plugins.detection.training.boosting import group_scores
+
+# Per sample, in squared channel levels.
+RIDGE = 60.0
+BLOCK = 4096
+
+
+def empty_node(extent: np.ndarray, margin: float, depth: int) -> Node:
+    """A node with no trees, whose window leaves about `margin` cells round the object."""
+    rows, columns = window = (extent + 2 * margin).round().astype(np.int32)
+    splits = (1 << depth) - 1
+    return Node(
+        window,
+        extent.astype(np.float32),
+        np.empty((0, splits, 2, 3), np.uint8),
+        np.empty((0, splits), np.int8),
+        np.empty((0, splits + 1), np.int8),
+        np.empty(0, np.int32),
+        np.zeros(box_weights_shape(rows, columns), np.float32),
+        np.zeros(4, np.float32),
+    )
+
+
+def with_floors(node: Node, positives: np.ndarray, loss: float, first: int = 0) -> Node:
+    """Set the floors from group `first` on, so that together they reject a share `loss` of `positives`.
+
+    These should be windows that boosting has not seen. Each group gets an equal part of the loss.
+    """
+    traces = group_scores(node, positives).cumsum(1)
+    traces = traces[(traces[:, :first] > node.floors[:first]).all(1)]
+    floors, total = node.floors.copy(), len(traces)
+    for group in range(first, len(floors)):
+        allowed = int(total * loss * (group + 1 - first) / (len(floors) - first)) - (total - len(traces))
+        floors[group] = max(np.partition(traces[:, group], allowed)[allowed] - 1, REJECTED)
+        traces = traces[traces[:, group] > floors[group]]
+    return node._replace(floors=floors)
+
+
+def box_changes(windows: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """The (N, 4) regression targets that take the boxes `windows` to `truth`."""
+    sizes, true_sizes = windows[:, 2:] - windows[:, :2], truth[:, 2:] - truth[:, :2]
+    shifts = (truth[:, :2] + true_sizes / 2 - windows[:, :2] - sizes / 2) / sizes
+    return np.hstack([shifts, np.log(true_sizes / sizes)])
+
+
+def with_regressor(node: Node, positives: np.ndarray, changes: np.ndarray) -> Node:
+    """Fit the box regressor by ridge regression on the smooth planes."""
+    rows, columns = node.window.tolist()
+    features = positives[:, FIRST_SMOOTH:].reshape(len(positives), -1)
+    mean, mean_change = features.mean(0, dtype=np.float64).astype(np.float32), changes.mean(0)
+    gram = np.eye(len(mean), dtype=np.float32) * (RIDGE * len(features))
+    moments = np.zeros((len(mean), 4))
+    for at in range(0, len(features), BLOCK):
+        centred = features[at : at + BLOCK] - mean
+        gram += centred.T @ centred
+        moments += centred.T @ (changes[at : at + BLOCK] - mean_change).astype(np.float32)
+    solution = scipy.linalg.cho_solve(
+        scipy.linalg.cho_factor(gram, overwrite_a=True), moments.astype(np.float32)
+    )
+    padded = np.pad(
+        solution.reshape(CHANNELS, rows, columns, 4), ((0, 0), (0, 0), (0, -columns % SPAN), (0, 0))
+    )
+    weights = np.ascontiguousarray(padded.reshape(CHANNELS, rows, -1, SPAN, 4).swapaxes(3, 4), np.float32)
+    return node._replace(box_weights=weights, box_bias=(mean_change - mean @ solution).astype(np.float32))

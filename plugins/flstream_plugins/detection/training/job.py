@@ -1,0 +1,136 @@
+"""From annotated folders to a model's header and weights."""
+
+import logging
+import os
+from collections.abc import Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+from rich.progress import Progress
+
+from flstream.console import progress_bars
+from flstream.errors import FlstreamError, suggestion
+from flstream.images import IMAGE_SUFFIXES, files_under, read_image
+from flstream.modelfile import Header, StageEntry
+from flstream.stage import Arrays
+from flstream_plugins.detection.annotations import TRAINING, read_dataset
+from flstream_plugins.detection.annotations.sample import Sample
+from flstream_plugins.detection.training.calibration import calibrated
+from flstream_plugins.detection.training.plan import Plan
+from flstream_plugins.detection.training.trainer import Trainer
+
+log = logging.getLogger(__name__)
+
+HELD_BACK_ONE_IN = 10
+# Neighbouring files are often neighbouring frames, so they are held back in runs.
+RUNS = 100
+MOST_THREADS = 8
+# A box with more than this outside the picture counts as truncated.
+LARGEST_SHARE_OUTSIDE = 0.15
+
+
+def gather_samples(
+    data: Sequence[Path], partial: Sequence[Path], backgrounds: Sequence[Path]
+) -> list[Sample]:
+    samples = [sample for path in data for sample in read_dataset(path, TRAINING)]
+    for sample in (sample for path in partial for sample in read_dataset(path, TRAINING)):
+        sample.complete = False
+        samples.append(sample)
+    for folder in backgrounds:
+        if not (paths := list(files_under(folder, IMAGE_SUFFIXES))):
+            raise FlstreamError(f"there are no pictures under {folder}")
+        samples += map(Sample, paths)
+    return samples
+
+
+def _is_readable(sample: Sample) -> bool:
+    """Also sets aside the boxes that lie well outside their picture."""
+    try:
+        height, width = read_image(sample.path).shape[:2]
+    except FlstreamError as error:
+        log.warning("%s; skipping it", error)
+        return False
+    for position, annotation in enumerate(sample.annotations):
+        x1, y1, x2, y2 = annotation.box
+        inside = max(0, min(x2, width) - max(x1, 0)) * max(0, min(y2, height) - max(y1, 0))
+        if not inside:
+            log.warning("%s: a box lies outside the %dx%d picture", sample.path, width, height)
+        if inside < (1 - LARGEST_SHARE_OUTSIDE) * (x2 - x1) * (y2 - y1):
+            sample.annotations[position] = annotation._replace(
+                truncated=True, ignored=annotation.ignored or not inside
+            )
+    return True
+
+
+def _classes(samples: Sequence[Sample], wanted: Sequence[str]) -> list[str]:
+    present = sorted({annotation.label for sample in samples for annotation in sample.annotations})
+    if not present:
+        raise FlstreamError("the annotations have no boxes")
+    for label in wanted:
+        if label not in present:
+            raise FlstreamError(f"no box is labelled {label!r}; {suggestion(label, present)}")
+    return list(dict.fromkeys(wanted)) or present
+
+
+def _hold_back(samples: Sequence[Sample], plan: Plan) -> tuple[list[Sample], list[Sample]]:
+    training: list[Sample] = []
+    held: list[Sample] = []
+    for with_objects in (True, False):
+        group = [sample for sample in samples if bool(len(plan.usable_boxes(sample))) == with_objects]
+        run = max(1, len(group) // RUNS)
+        for position, sample in enumerate(group):
+            (held if position // run % HELD_BACK_ONE_IN == 1 else training).append(sample)
+    if not held:
+        raise FlstreamError(f"{plan.label!r} is in only one picture; add more, so that some can be held back")
+    return training, held
+
+
+def _train_class(
+    samples: Sequence[Sample], plan: Plan, position: int, seed: int, pool: Executor, progress: Progress
+) -> tuple[Arrays, dict[str, float]]:
+    training, held = _hold_back(samples, plan)
+    log.info("%s: %d objects, to be found from %g px tall", plan.label, plan.objects, plan.min_size)
+    detector, accuracy = calibrated(Trainer(training, plan, seed, pool, progress).train(), plan, held, pool)
+    log.info("%s: AP %.1f on %d pictures held back", plan.label, accuracy["ap"], len(held))
+    return detector.arrays(f"{position}."), accuracy
+
+
+def train(
+    samples: Sequence[Sample],
+    labels: Sequence[str] = (),
+    credits: Sequence[str] = (),
+    min_size: float | None = None,
+    flip: bool = True,
+    effort: float = 1,
+    seed: int = 0,
+) -> tuple[Header, list[Arrays]]:
+    classes = _classes(samples, labels)
+    weights: dict[str, np.ndarray] = {}
+    accuracy = {}
+    with ThreadPoolExecutor(min(MOST_THREADS, os.cpu_count() or 1)) as pool, progress_bars() as progress:
+        readable = progress.track(
+            pool.map(_is_readable, samples), len(samples), description="checking pictures"
+        )
+        samples = [sample for ok, sample in zip(readable, samples, strict=True) if ok]
+        if not samples:
+            raise FlstreamError("none of the pictures can be read")
+        plans = [Plan.for_class(samples, label, min_size, flip, effort) for label in classes]
+        for position, plan in enumerate(plans):
+            arrays, accuracy[plan.label] = _train_class(samples, plan, position, seed, pool, progress)
+            weights.update(arrays)
+
+    # The classes share one pyramid, as fine as the most demanding of them needs.
+    smallest, tallest = min(plan.min_size for plan in plans), max(float(plan.extent[0]) for plan in plans)
+    stages = [
+        StageEntry(stage="channels", options={"min_size": smallest, "object_cells": tallest}),
+        StageEntry(stage="cascade", options={"min_size": smallest, "classes": classes}),
+    ]
+    header = Header(
+        kind="detector",
+        classes=classes,
+        stages=stages,
+        credits=list(credits),
+        accuracy={"held_back": accuracy},
+    )
+    return header, [{}, weights]

@@ -1,0 +1,113 @@
+"""Hard negatives: windows that the cascade so far takes for objects."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from flstream.images import read_image
+from flstream.picture import ArrayPicture
+from flstream_plugins.detection.annotations.sample import Sample
+from flstream_plugins.detection.boxes import areas, intersections, overlaps, sized_about_centres
+from flstream_plugins.detection.cascade import Detector, best_proposals
+from flstream_plugins.detection.channels import CELL, PLANES, plane_pitch
+from flstream_plugins.detection.node import REJECTED
+from flstream_plugins.detection.pyramid import PADDING, Pyramid, build_pyramid
+from flstream_plugins.detection.scan import LANES, Scanner, score_level
+from flstream_plugins.detection.training.augment import degraded, resized
+from flstream_plugins.detection.training.positives import window_at
+from flstream_plugins.detection.verify import frame_box, verify
+
+VIEW_SIDE = 640
+# Below the 0.5 that counts as a hit, so that near misses teach nothing either way.
+NEGATIVE_OVERLAP = 0.45
+
+
+class View(NamedTuple):
+    """A random crop and variation of a picture, with its annotations to match."""
+
+    pyramid: Pyramid
+    objects: np.ndarray
+    ignored: np.ndarray
+    min_height: float
+    complete: bool
+
+
+def random_view(sample: Sample, label: str, most_zoom: float, flip: bool, rng: np.random.Generator) -> View:
+    """`most_zoom` is the scale at which the smallest wanted object fills the first node's window."""
+    image = read_image(sample.path)
+    least_zoom = min(0.7 * most_zoom, VIEW_SIDE / max(image.shape))
+    zoom = float(np.exp(rng.uniform(*np.log([least_zoom, 1.1 * most_zoom]))))
+    side = int(VIEW_SIDE / zoom)
+    top, left = (int(rng.integers(max(length - side, 0) + 1)) for length in image.shape[:2])
+    image = resized(image[top : top + side, left : left + side], zoom)
+    boxes, ignored = sample.of(label)
+    boxes = (boxes - [left, top, left, top]) * zoom
+    if flip and rng.random() < 0.5:
+        image, boxes[:, [0, 2]] = np.ascontiguousarray(image[:, ::-1]), image.shape[1] - boxes[:, [2, 0]]
+    pyramid = build_pyramid(ArrayPicture(degraded(image, rng)), 1.0)
+    return View(pyramid, boxes[~ignored], boxes[ignored], sample.protocol.min_height * zoom, sample.complete)
+
+
+def _framed(boxes: np.ndarray, extent: np.ndarray) -> np.ndarray:
+    """The boxes in the window's shape."""
+    sizes = boxes[:, 2:4] - boxes[:, :2]
+    cell = sizes[:, 1] / extent[0] if extent[0] >= extent[1] else sizes[:, 0] / extent[1]
+    return sized_about_centres(boxes, cell * extent[1], cell * extent[0])
+
+
+def _is_background(view: View, boxes: np.ndarray, extent: np.ndarray) -> np.ndarray:
+    size = areas(boxes)[:, None]
+    overlap = np.maximum(overlaps(boxes, view.objects), overlaps(boxes, _framed(view.objects, extent)))
+    clear = (overlap < NEGATIVE_OVERLAP).all(1) & (overlaps(boxes, view.ignored) < NEGATIVE_OVERLAP / 2).all(
+        1
+    )
+    clear &= (intersections(boxes, view.ignored) < size / 2).all(1)
+    # A part of a labelled object is safe even where other objects may be unlabelled.
+    is_part = (intersections(boxes, view.objects) > 0.8 * size).any(1) & (overlap > 0.1).any(1)
+    return clear & (is_part | (view.complete & (boxes[:, 3] - boxes[:, 1] >= view.min_height)))
+
+
+def scan_negatives(scanner: Scanner, count: int, view: View, rng: np.random.Generator) -> list[np.ndarray]:
+    """Up to `count` background windows, drawn evenly from those that pass the first node."""
+    pyramid, node = view.pyramid, scanner.node
+    rows, columns = node.window.tolist()
+    scores = np.empty(pyramid.levels[0, 1] * pyramid.levels[0, 2] + LANES, np.int16)
+    passed = [
+        np.flatnonzero(scores[: score_level(pyramid, level, scanner, scores)] > REJECTED)
+        for level in range(len(pyramid.levels))
+    ]
+    level, at = np.repeat(np.arange(len(passed)), list(map(len, passed))), np.concatenate(passed)
+    chosen = rng.choice(len(at), min(len(at), 8 * count), replace=False)
+    level, (y, x) = level[chosen], np.divmod(at[chosen], pyramid.levels[level[chosen], 2])
+    cell = CELL * pyramid.steps[level, None]
+    centres, half = (np.c_[x + columns / 2, y + rows / 2] - PADDING) * cell, node.extent[::-1] * cell / 2
+    usable = _is_background(view, np.hstack([centres - half, centres + half]), node.extent)
+    usable &= x + columns <= pyramid.levels[level, 2]
+    return [
+        _level_planes(pyramid, level[i])[:, y[i] : y[i] + rows, x[i] : x[i] + columns].copy()
+        for i in np.flatnonzero(usable)[:count]
+    ]
+
+
+def _level_planes(pyramid: Pyramid, level: int) -> np.ndarray:
+    start, rows, columns = pyramid.levels[level].tolist()
+    return np.ndarray(
+        (PLANES, rows, columns), np.uint8, pyramid.channels, start, (plane_pitch(rows, columns), columns, 1)
+    )
+
+
+def verify_negatives(
+    detector: Detector, count: int, view: View, rng: np.random.Generator
+) -> list[tuple[float, np.ndarray]]:
+    """The `count` background proposals that the second node likes best, with its scores."""
+    node, mipmap = detector.verifier, view.pyramid.mipmap
+    proposals = best_proposals(view.pyramid, 0, detector.scanner)
+    proposals = proposals[_is_background(view, _framed(proposals, node.extent), node.extent)]
+    scores = verify(mipmap, proposals, node, detector.verifier_offsets)[:, 5] + rng.random(len(proposals))
+    return [
+        (
+            float(scores[i]),
+            window_at(mipmap, *frame_box(proposals[i], node.extent), *node.window.tolist()).copy(),
+        )
+        for i in np.argsort(-scores)[:count]
+    ]

@@ -1,0 +1,183 @@
+"""Trains the detector of one class.
+
+The first node grows in rounds, each on the background windows that the earlier rounds let
+through. The second is trained afresh in each round, on the first node's false proposals and on
+the hardest ones found so far. Pictures held back from all this calibrate the scores.
+"""
+
+import heapq
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from typing import Any, TypeVar
+
+import numpy as np
+from rich.progress import Progress
+
+from flstream.errors import FlstreamError
+from flstream.images import read_image
+from flstream_plugins.detection.annotations.sample import Sample
+from flstream_plugins.detection.cascade import Detector
+from flstream_plugins.detection.channels import CELL, PLANES
+from flstream_plugins.detection.node import Node
+from flstream_plugins.detection.scan import make_scanner
+from flstream_plugins.detection.training.boosting import Boosting, add_trees
+from flstream_plugins.detection.training.fitting import empty_node, with_floors, with_regressor
+from flstream_plugins.detection.training.negatives import View, random_view, scan_negatives, verify_negatives
+from flstream_plugins.detection.training.plan import Plan
+from flstream_plugins.detection.training.positives import Cutout, cut_out, examples
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+SCAN = Boosting(depth=2, shrinkage=0.5, unit=1 / 32, pairs=2048, draw=8192, trees_per_draw=4)
+VERIFY = Boosting(depth=3, shrinkage=0.2, unit=1 / 128, pairs=512, draw=8192, trees_per_draw=32)
+SCAN_MARGIN, VERIFY_MARGIN = 1.5, 2
+VERIFY_ZOOM = 2
+# Trees to add, and the share of object windows that they may reject. An object has several windows.
+SCAN_ROUNDS = ((12, 0.02), (36, 0.02), (80, 0.02), (128, 0.02))
+# Shares of the final number of trees.
+VERIFY_ROUNDS = (1 / 16, 1 / 4, 1)
+VERIFY_LOSS = 0.002
+FEWEST_NEGATIVES = 50
+TASKS_IN_FLIGHT = 256
+
+
+@dataclass
+class _Positives:
+    windows: np.ndarray
+    changes: np.ndarray
+    unseen: np.ndarray
+    """More windows, for the floors."""
+
+
+class Trainer:
+    def __init__(
+        self, samples: Sequence[Sample], plan: Plan, seed: int, pool: Executor, progress: Progress
+    ) -> None:
+        self._samples, self._plan, self._pool, self._progress = samples, plan, pool, progress
+        self._rng = np.random.default_rng(seed)
+
+    def train(self) -> Detector:
+        """Return the detector, not yet calibrated."""
+        first = empty_node(self._plan.extent, SCAN_MARGIN, SCAN.depth)
+        second = empty_node(VERIFY_ZOOM * self._plan.extent, VERIFY_MARGIN, VERIFY.depth)
+        coarse, fine = self._positives(first, second)
+        first = self._train_scan(with_regressor(first, coarse.windows, coarse.changes), coarse)
+        second = self._train_verify(first, with_regressor(second, fine.windows, fine.changes), fine)
+        return Detector.of(first, second)
+
+    def _each(
+        self, title: str, work: Callable[[Any, np.random.Generator], T], items: Sequence[Any]
+    ) -> Iterator[T]:
+        """Run `work` on every thread. Each item has its own generator, so a seed gives one result."""
+        task = self._progress.add_task(f"{self._plan.label}: {title}", total=len(items))
+        for start in range(0, len(items), TASKS_IN_FLIGHT):
+            block = items[start : start + TASKS_IN_FLIGHT]
+            for result in self._pool.map(work, block, self._rng.spawn(len(block))):
+                self._progress.advance(task)
+                yield result
+
+    def _repeated(self, items: Sequence[T], count: int) -> list[T]:
+        """`count` of the items, each as often as any other."""
+        return [items[i] for i in np.resize(self._rng.permutation(len(items)), count).tolist()]
+
+    def _positives(self, first: Node, second: Node) -> list[_Positives]:
+        plan = self._plan
+
+        def cut(sample: Sample, _: np.random.Generator) -> list[Cutout]:
+            image = read_image(sample.path)
+            return [cut_out(image, box, first.extent) for box in plan.usable_boxes(sample)]
+
+        pictures = [sample for sample in self._samples if len(plan.usable_boxes(sample))]
+        pictures = self._repeated(pictures, len(pictures))
+        cutouts = list(
+            islice((c for found in self._each("reading", cut, pictures) for c in found), plan.objects)
+        )
+        count = plan.positives + plan.positives // 4
+        windows = [np.empty((count, PLANES, *node.window), np.uint8) for node in (first, second)]
+        changes = np.empty((2, count, 4))
+        varied = self._each(
+            "jittering",
+            lambda cutout, rng: examples(cutout, first, second, plan.flip, rng),
+            self._repeated(cutouts, count),
+        )
+        for index, pair in enumerate(varied):
+            for node, example in enumerate(pair):
+                windows[node][index], changes[node, index] = example
+        seen = plan.positives
+        return [
+            _Positives(own[:seen], change[:seen], own[seen:])
+            for own, change in zip(windows, changes, strict=True)
+        ]
+
+    def _mine(
+        self, title: str, harvest: Callable[[View, np.random.Generator], list[T]], views: int
+    ) -> Iterator[T]:
+        plan = self._plan
+        zoom = max(1, CELL * float(plan.extent[0]) / plan.min_size)
+
+        def work(sample: Sample, rng: np.random.Generator) -> list[T]:
+            return harvest(random_view(sample, plan.label, zoom, plan.flip, rng), rng)
+
+        for found in self._each(title, work, self._repeated(self._samples, views)):
+            yield from found
+
+    def _boost(
+        self,
+        title: str,
+        node: Node,
+        positives: np.ndarray,
+        negatives: list[np.ndarray],
+        trees: int,
+        settings: Boosting,
+    ) -> Node:
+        if not negatives:
+            raise FlstreamError(
+                f"the pictures have no background beside {self._plan.label!r}; add --backgrounds"
+            )
+        windows = np.empty((len(positives) + len(negatives), *positives.shape[1:]), np.uint8)
+        windows[: len(positives)] = positives
+        np.stack(negatives, out=windows[len(positives) :])
+        task = self._progress.add_task(
+            f"{self._plan.label}: {title} on {len(negatives)} negatives", total=trees
+        )
+        positive = np.arange(len(windows)) < len(positives)
+        advance = partial(self._progress.advance, task)
+        return add_trees(node, windows, positive, trees, settings, self._rng, self._pool, advance)
+
+    def _train_scan(self, node: Node, positives: _Positives) -> Node:
+        plan = self._plan
+        for number, (trees, loss) in enumerate(SCAN_ROUNDS, 1):
+            # Survivors are plentiful at first, and rarer with each round.
+            views = plan.views * number // len(SCAN_ROUNDS)
+            scanner, each = make_scanner(node), -(-plan.negatives // views)
+            mined = self._mine(f"scan {number}, mining", partial(scan_negatives, scanner, each), views)
+            negatives = list(mined)
+            if number > 1 and len(negatives) < FEWEST_NEGATIVES:
+                break
+            groups = len(node.floors)
+            node = self._boost(f"scan {number}, boosting", node, positives.windows, negatives, trees, SCAN)
+            node = with_floors(node, positives.unseen, loss, groups)
+        return node
+
+    def _train_verify(self, first: Node, empty: Node, positives: _Positives) -> Node:
+        plan, node = self._plan, empty
+        negatives: list[np.ndarray] = []
+        wanted = plan.negatives // 2
+        for number, share in enumerate(VERIFY_ROUNDS, 1):
+            # The first round takes the first node's errors as they come; later ones keep the hardest.
+            views, spare = (plan.views // 2, 1) if number == 1 else (plan.views, 3)
+            detector, each = Detector.of(first, node), -(-spare * wanted // views)
+            mined = self._mine(f"verify {number}, mining", partial(verify_negatives, detector, each), views)
+            negatives += [window for _, window in heapq.nlargest(wanted, mined, key=lambda found: found[0])]
+            trees = VERIFY.trees_per_draw * max(1, round(plan.trees * share / VERIFY.trees_per_draw))
+            node = self._boost(
+                f"verify {number}, boosting", empty, positives.windows, negatives, trees, VERIFY
+            )
+            node = with_floors(node, positives.unseen, VERIFY_LOSS)
+        return node
