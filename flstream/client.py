@@ -3,7 +3,7 @@
 import asyncio
 import json
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator
 from pathlib import Path
 
 import aiohttp
@@ -16,7 +16,9 @@ LONGEST_MESSAGE = 1 << 24
 ERROR_START = b'{"type":"error"'
 
 
-async def messages(address: str, wanted: dict[str, list[str]], token: str | None) -> AsyncIterator[bytes]:
+async def messages(
+    address: str, wanted: dict[str, list[str]], token: str | None
+) -> AsyncGenerator[bytes, None]:
     shown = address.partition("?")[0]
     if "://" not in address:
         address = f"unix://{address}" if Path(address).is_socket() else f"http://{address}"

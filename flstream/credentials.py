@@ -6,7 +6,8 @@ from urllib.parse import quote, unquote
 
 MASK = "***"
 _URL = re.compile(r"(?P<scheme>[a-z][a-z0-9+.-]*)://(?P<rest>.*)", re.IGNORECASE | re.DOTALL)
-_HOST = re.compile(r"(?:\[[^\]]+\]|[\w.-]+)(?::\d*)?(?=[/?#]|$)")
+# An @ after this is in a parameter's value, and ends no login.
+_QUERY_AFTER_HOST = re.compile(r"(?:^|@)(?:\[[^\]]+\]|[\w.-]+)(?::\d+)?(?:/[^?@]*\?|\?|/(?=user))[\w.-]+=")
 # Some cameras take credentials as parameters, in the query or in the path itself.
 _SECRET_PARAMETER = re.compile(
     r"(?<![a-z])((?:user|usr|login|account|pass|pw|token|key|auth|secret|sig|credential)[a-z]*=)([^&;]*)",
@@ -33,14 +34,12 @@ def is_url(text: str) -> bool:
 
 def _split_login(rest: str) -> tuple[str, str]:
     """Separate `user:password` from `host/path`, though the password may hold a raw @, / or #."""
-    login, at, location = rest.rpartition("@")
-    # An @ after a well-formed host and a query's `=` belongs to that query.
-    while at and (host := _HOST.match(tail := login.rpartition("@")[2])) and "=" in tail[host.end() :]:
-        login, at, location = *login.rpartition("@")[:2], f"{tail}@{location}"
+    query = _QUERY_AFTER_HOST.search(rest)
+    login, at, _ = rest[: query.end() if query else None].rpartition("@")
     # With no colon there is no password, so after a slash the @ is part of the path.
     if "/" in login and ":" not in login:
         return "", rest
-    return login, location
+    return login, rest[len(login + at) :]
 
 
 def _escaped(text: str) -> str:
@@ -51,6 +50,15 @@ def _escaped(text: str) -> str:
         except UnicodeDecodeError:
             return quote(text, safe="")
     return quote(text, safe="")
+
+
+def _masked(parameter: str) -> str:
+    """No list of names is complete, so only short numbers, such as a channel's, are shown."""
+    name, equals, value = parameter.partition("=")
+    if not equals:
+        return MASK
+    is_harmless = re.fullmatch(r"\d{1,2}", value) and not _SECRET_PARAMETER.search(parameter)
+    return parameter if is_harmless else f"{name}={MASK}"
 
 
 def parse_address(url: str, username: str | None = None, password: str | None = None) -> Address:
@@ -64,10 +72,7 @@ def parse_address(url: str, username: str | None = None, password: str | None = 
     path, _, query = location.partition("?")
     public = _SECRET_PARAMETER.sub(rf"\1{MASK}", path)
     if query:
-        # No list of names is complete, so only short numbers, such as a channel, are shown.
-        public += "?" + _SECRET_PARAMETER.sub(
-            rf"\1{MASK}", re.sub(r"=(?!\d{1,2}(?:&|$))[^&]*", f"={MASK}", query)
-        )
+        public += "?" + "&".join(map(_masked, query.split("&")))
     if scheme.startswith("rtmp"):
         # The last part of an RTMP path is often the stream's key.
         public = re.sub(r"^([^/?]+/[^/?]+/)[^/?]{16,}", rf"\1{MASK}", public)

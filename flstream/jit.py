@@ -26,8 +26,9 @@ def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function that Python or other kernels call."""
     compiled = numba.njit(function, nogil=True, cache=True, error_model="numpy", no_cfunc_wrapper=True)
     # numba watches only the function's own file, so an upgrade would leave it with its old callees.
+    # The version is the one thing that it compares before it unpickles types that may be gone.
     index = compiled._cache._cache_file
-    index._source_stamp = index._source_stamp, _source_stamp(Path(function.__code__.co_filename).parent)
+    index._version = index._version, _source_stamp(Path(function.__code__.co_filename).parent)
     return compiled
 
 

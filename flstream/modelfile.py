@@ -79,3 +79,19 @@ def read_model(path: Path) -> tuple[Header, list[Arrays]]:
         {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
         for prefix in prefixes
     ]
+
+
+def checked_array(
+    arrays: Arrays, name: str, dtype: type, shape: tuple[int | None, ...], low: Any, high: Any
+) -> np.ndarray:
+    """One of a stage's arrays, if it has this type, shape (None is any length) and range of values."""
+    array = arrays.get(name)
+    if (
+        array is None
+        or array.dtype != dtype
+        or array.ndim != len(shape)
+        or any(wanted not in (None, actual) for wanted, actual in zip(shape, array.shape, strict=True))
+        or not np.all((low <= array) & (array <= high))
+    ):
+        raise FlstreamError(f"array {name!r} is missing or damaged")
+    return np.array(array)

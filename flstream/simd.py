@@ -130,6 +130,14 @@ def join(_: Any, first: Any, second: Any) -> Lowering:
 
 
 @intrinsic
+def interleave(_: Any, first: Any, second: Any) -> Lowering:
+    """A lane of `first`, then one of `second`, and so on."""
+    order = [lane + side for lane in range(first.lanes) for side in (0, first.lanes)]
+    result = Vector(first.dtype, len(order))
+    return result(first, second), lambda c, builder, s, a: _shuffle(builder, a[0], a[1], order)
+
+
+@intrinsic
 def take(_: Any, vector: Any, indices: Any) -> Lowering:
     """`vector[indices]`, for 16 bytes. LLVM has no generic instruction for it, so each CPU's is named."""
 

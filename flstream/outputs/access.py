@@ -42,4 +42,11 @@ class Access:
 
     def accepts_origin(self, origin: str, host: str) -> bool:
         """Browsers let any site open a WebSocket, and only name that site in Origin."""
-        return origin.lower() in (f"http://{host.lower()}", f"https://{host.lower()}", *self._origins)
+        return self.is_guest(origin) or origin.lower() in (
+            f"http://{host.lower()}",
+            f"https://{host.lower()}",
+        )
+
+    def is_guest(self, origin: str) -> bool:
+        """Whether the config names this other site."""
+        return origin.lower() in self._origins

@@ -68,7 +68,7 @@ class WebServer:
     async def _add_headers(self, request: web.Request, response: web.StreamResponse) -> None:
         response.headers.update(HEADERS)
         origin = request.headers.get("Origin")
-        if origin and self._access.accepts_origin(origin, request.host):
+        if origin and self._access.is_guest(origin):
             response.headers["Access-Control-Allow-Origin"] = origin
 
     async def _file(self, request: web.Request) -> web.StreamResponse:

@@ -17,7 +17,7 @@ from flstream.picture import VideoPicture
 from flstream.sources.interrupt import interrupt
 from flstream.sources.source import Source
 from flstream.sources.timing import Backlog, Pacer
-from flstream.sources.video import LoginRefused, Video
+from flstream.sources.video import LoginRefused, Video, timed_out
 
 log = logging.getLogger(__name__)
 
@@ -63,11 +63,8 @@ class Camera:
             self._interrupt()
         elif since is not None and limit is not None and time.perf_counter() - since > limit:
             self._timed_out = True
-            self._set_state("down", self._silence())
+            self._set_state("down", str(timed_out(self.source)))
             self._interrupt()
-
-    def _silence(self) -> str:
-        return f"{self.source.name}: timed out: no video for {self.source.timeout:g} s"
 
     def _interrupt(self) -> None:
         if (video := self._video) and self.source.timeout:
@@ -116,7 +113,8 @@ class Camera:
                 else f"{self.source.name}: {type(error).__name__}"
             )
             self._set_state(
-                "failed" if is_recording else "down", self._silence() if self._timed_out else cause
+                "failed" if is_recording else "down",
+                str(timed_out(self.source)) if self._timed_out else cause,
             )
             return None if is_recording else self._retry_delay(error)
         finally:

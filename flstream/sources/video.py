@@ -1,6 +1,7 @@
 """One open video, from opening to closing on one thread."""
 
 import socket
+import time
 from collections.abc import Iterator
 from typing import Self
 from urllib.parse import urlsplit
@@ -24,13 +25,17 @@ class LoginRefused(FlstreamError):
     pass
 
 
+def timed_out(source: Source) -> FlstreamError:
+    return FlstreamError(f"{source.name}: timed out: no video for {source.timeout or 0:g} s")
+
+
 def explained(source: Source, error: av.FFmpegError) -> FlstreamError:
     """Word an error for the user. FFmpeg's own text holds the URL, password and all."""
     if isinstance(error, av.error.HTTPUnauthorizedError | av.error.HTTPForbiddenError):
         return LoginRefused(f"{source.name}: the camera refused the user name or password")
     if isinstance(error, av.error.ExitError | TimeoutError):
-        cause = f"timed out: no video for {source.timeout:g} s"
-    elif isinstance(error, av.error.HTTPNotFoundError):
+        return timed_out(source)
+    if isinstance(error, av.error.HTTPNotFoundError):
         cause = "the server has no stream at this path"
     elif isinstance(error, av.error.InvalidDataError | av.error.EOFError):
         cause = (
@@ -57,7 +62,7 @@ class Video:
     def __init__(self, source: Source) -> None:
         self.source = source
         source.check_present()
-        timeout = (source.timeout, None) if source.timeout else None
+        timeout, started = (source.timeout, None) if source.timeout else None, time.monotonic()
         try:
             self.container = av.open(
                 source.target,
@@ -68,7 +73,9 @@ class Video:
                 timeout=timeout,
             )
         except av.FFmpegError as error:
-            raise explained(source, error) from None
+            # RTSP reports an interrupted reply as invalid data.
+            is_late = source.timeout and time.monotonic() - started >= source.timeout
+            raise (timed_out(source) if is_late else explained(source, error)) from None
         stream = self.container.streams.best("video")
         # FFmpeg would draw a text file as ANSI art.
         if not isinstance(stream, av.VideoStream) or stream.codec_context is None or self.format == "tty":

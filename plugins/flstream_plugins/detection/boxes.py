@@ -3,7 +3,7 @@
 import numpy as np
 
 from flstream.jit import kernel
-from flstream.simd import any_lane, first_lane, load, maximum, minimum
+from flstream.simd import first_lane, load, maximum, minimum
 
 LANES = 8
 OVERLAP, AGREEMENT = 0.4, 0.55
@@ -62,9 +62,9 @@ def suppress(found: np.ndarray) -> np.ndarray:
             across = maximum(minimum(right, box[2]) - maximum(left, box[0]), 0)
             shared = across * maximum(minimum(bottom, box[3]) - maximum(top, box[1]), 0)
             union = (right - left) * (bottom - top) + area - shared
-            if any_lane(shared > minimum(union * OVERLAP, area * INSIDE)):
-                leader = at + first_lane(shared > union * AGREEMENT)
-                if leader < at + LANES:
+            leader = at + first_lane(shared > minimum(union * OVERLAP, area * INSIDE))
+            if leader < at + LANES:
+                if leader == at + first_lane(shared > union * AGREEMENT):
                     vote = np.exp(box[4] - kept[leader, 4])
                     votes[leader] += vote
                     for side in range(4):

@@ -4,48 +4,46 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from flstream.errors import FlstreamError
 from flstream.jit import kernel
+from flstream.modelfile import checked_array
 from flstream.stage import Arrays
 from flstream_plugins.detection.boxes import best_first, suppress
-from flstream_plugins.detection.channels import plane_pitch
 from flstream_plugins.detection.node import REJECTED, Node, node_arrays, read_node
 from flstream_plugins.detection.pyramid import Pyramid, finest_step
-from flstream_plugins.detection.scan import Scanner, make_scanner, propose
+from flstream_plugins.detection.scan import propose
+from flstream_plugins.detection.trees import Forest
 from flstream_plugins.detection.verify import verify
 
-# Verification is capped, so that no scene costs more than a known amount for its size.
-CELLS_PER_PROPOSAL = 200
-FEWEST_PROPOSALS = 100
+# A 640x480 frame's best 64 proposals are verified, and in a crowd up to 384 strong ones. So no scene
+# costs more than a known amount for its size.
+CELLS_PER_PROPOSAL, FEWEST_PROPOSALS, CROWD_ALLOWANCE = 330, 64, 6
 UNCALIBRATED = np.zeros(4)
 
 
 class Detector(NamedTuple):
-    scanner: Scanner
-    verifier: Node
-    verifier_offsets: np.ndarray
+    scanner: Forest
+    strong_score: int
+    """Most objects get at least this from the first node."""
+    verifier: Forest
     calibration: np.ndarray
     """float32 (4,): each node's weight, then the slope and offset from the pooled sum to log-odds."""
 
     @classmethod
-    def of(cls, first: Node, second: Node, calibration: np.ndarray = UNCALIBRATED) -> Self:
-        rows, columns = second.window.tolist()
-        offsets = second.cells.astype(np.uint32) @ np.array(
-            [plane_pitch.py_func(rows, columns), columns, 1], np.uint32
-        )
-        return cls(make_scanner(first), second, offsets.ravel(), calibration.astype(np.float32))
+    def of(cls, first: Node, strong_score: int, second: Node, calibration: np.ndarray = UNCALIBRATED) -> Self:
+        return cls(Forest.of(first), strong_score, Forest.of(second), calibration.astype(np.float32))
 
     @classmethod
     def read(cls, arrays: Arrays, prefix: str) -> Self:
-        calibration = arrays.get(f"{prefix}calibration", np.empty(0))
-        if calibration.shape != (4,) or not np.isfinite(calibration).all():
-            raise FlstreamError(f"array '{prefix}calibration' is missing or damaged")
-        return cls.of(read_node(arrays, f"{prefix}scan."), read_node(arrays, f"{prefix}verify."), calibration)
+        first, second = read_node(arrays, f"{prefix}scan."), read_node(arrays, f"{prefix}verify.")
+        (strong_score,) = checked_array(arrays, f"{prefix}strong_score", np.int32, (1,), REJECTED, -REJECTED)
+        calibration = checked_array(arrays, f"{prefix}calibration", np.float32, (4,), -1e6, 1e6)
+        return cls.of(first, int(strong_score), second, calibration)
 
     def arrays(self, prefix: str) -> Arrays:
         return {
             **node_arrays(self.scanner.node, f"{prefix}scan."),
-            **node_arrays(self.verifier, f"{prefix}verify."),
+            **node_arrays(self.verifier.node, f"{prefix}verify."),
+            f"{prefix}strong_score": np.array([self.strong_score], np.int32),
             f"{prefix}calibration": self.calibration,
         }
 
@@ -56,12 +54,14 @@ def first_level(pyramid: Pyramid, node: Node, min_size: float) -> int:
 
 
 @kernel
-def best_proposals(pyramid: Pyramid, level: int, scanner: Scanner) -> np.ndarray:
+def best_proposals(pyramid: Pyramid, level: int, detector: Detector) -> np.ndarray:
     """Return the (N, 5) boxes and scores, from `level` up, that deserve the second node."""
     finest = min(level, len(pyramid.levels) - 1)
     limit = max(FEWEST_PROPOSALS, pyramid.levels[finest, 1] * pyramid.levels[finest, 2] // CELLS_PER_PROPOSAL)
-    found = propose(pyramid, level, scanner)
-    order = best_first(found)[:limit]
+    found, strong = propose(pyramid, level, detector.scanner), 0
+    for row in range(len(found)):
+        strong += found[row, 4] >= detector.strong_score
+    order = best_first(found)[: min(max(limit, strong), CROWD_ALLOWANCE * limit)]
     best = np.empty((len(order), 5), np.float32)
     for row in range(len(order)):
         for column in range(5):
@@ -72,8 +72,8 @@ def best_proposals(pyramid: Pyramid, level: int, scanner: Scanner) -> np.ndarray
 @kernel
 def find_objects(pyramid: Pyramid, level: int, detector: Detector) -> np.ndarray:
     """Return (N, 7): the box within the picture, its log-odds, and both nodes' scores."""
-    proposals = best_proposals(pyramid, level, detector.scanner)
-    verified = verify(pyramid.mipmap, proposals, detector.verifier, detector.verifier_offsets)
+    proposals = best_proposals(pyramid, level, detector)
+    verified = verify(pyramid.mipmap, proposals, detector.verifier)
     found, size = np.empty((len(verified), 7), np.float32), 0
     weights, bounds = detector.calibration, pyramid.mipmap.layout[0, 0]
     for index in range(len(verified)):

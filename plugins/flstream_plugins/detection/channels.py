@@ -67,7 +67,7 @@ def new_workspace(rows: int, columns: int) -> Workspace:
     width = CELL * columns + 2
     return Workspace(
         np.empty((CELL * rows + 2) * width + SLACK, np.uint8),
-        np.empty((ORIENTATIONS + 1) * (width + SLACK), np.int16),
+        np.empty((ORIENTATIONS + 1) * ((width + SLACK) // 32 * 32), np.int16),
         np.empty((ORIENTATIONS + 2) * plane_pitch(rows, columns), np.uint16),
         new_sampler(width),
     )
@@ -76,7 +76,7 @@ def new_workspace(rows: int, columns: int) -> Workspace:
 @inlined
 def _sum_columns(pixels: np.ndarray, at: int, stride: int, sums: np.ndarray) -> None:
     """For one row of cells, sum the six projections and the brightness down each pixel column."""
-    pitch = stride + SLACK
+    pitch = len(sums) // (ORIENTATIONS + 1)
     for x in range(0, stride - 2, 16):
         p0 = p1 = p2 = p3 = p4 = p5 = light = splat(0, np.int16, 16)
         above = cast(load(pixels, at + x - stride, 16), np.int16)
@@ -112,7 +112,7 @@ def _fill_bins(rows: int, columns: int, workspace: Workspace, out: np.ndarray, b
     """Fill planes 1 to 7 of `workspace.bins` with orientations and magnitude, and write Y to `out`."""
     pixels, sums, bins, _ = workspace
     stride, pitch = CELL * columns + 2, plane_pitch(rows, columns)
-    apart = stride + SLACK
+    apart = len(sums) // (ORIENTATIONS + 1)
     for y in range(rows):
         _sum_columns(pixels, (CELL * y + 1) * stride + 1, stride, sums)
         for x in range(0, columns, 16):

@@ -5,7 +5,7 @@ step of s pixels reads octave floor(log2 s), so it never skips a pixel. Coordina
 continuous: pixel i covers [i, i + 1). Outside the picture, the edge repeats.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,8 @@ WEIGHT_BITS = 7
 WEIGHT_ONE = 1 << WEIGHT_BITS
 # Eight outputs at a step under 2 read at most 16 neighbouring bytes: one byte shuffle.
 GROUP = 8
+# Rows blended before any is read back: a load that straddles two fresh stores would stall.
+STRIP = 16
 
 
 class Mipmap(NamedTuple):
@@ -28,7 +30,7 @@ class Mipmap(NamedTuple):
 class Sampler(NamedTuple):
     """Scratch space for `resample`."""
 
-    row: np.ndarray
+    blended: np.ndarray
     starts: np.ndarray
     indices: np.ndarray
     weights: np.ndarray
@@ -71,7 +73,7 @@ def new_sampler(widest: int) -> Sampler:
     """Scratch space for outputs up to `widest` pixels across."""
     size = widest + SLACK
     return Sampler(
-        np.empty(2 * size, np.uint8),
+        np.empty(STRIP * 2 * size, np.uint8),
         np.empty(size, np.int64),
         np.empty(2 * size, np.uint8),
         np.empty(size, np.int16),
@@ -83,6 +85,20 @@ def _locate(centre: float, length: int) -> tuple[int, int]:
     """The pixel at or before `centre`, and the weight of the one after it."""
     fixed = int(min(max(0.0, centre - 0.5), length - 1.0) * WEIGHT_ONE + 0.5)
     return fixed >> WEIGHT_BITS, fixed & (WEIGHT_ONE - 1)
+
+
+@inlined
+def _mix(before: Any, after: Any, weight: Any) -> Any:
+    return cast(before + (((after - before) * weight + WEIGHT_ONE // 2) >> WEIGHT_BITS), np.uint8)
+
+
+@inlined
+def _blend_rows(
+    pixels: np.ndarray, upper_at: int, lower_at: int, weight: int, out: np.ndarray, at: int, span: int
+) -> None:
+    for x in range(0, span, 32):
+        upper, lower = load(pixels, upper_at + x, 32), load(pixels, lower_at + x, 32)
+        store(out, at + x, _mix(cast(upper, np.int16), cast(lower, np.int16), weight) if weight else upper)
 
 
 @kernel
@@ -103,7 +119,7 @@ def resample(
     Up to 15 bytes past the last sample are overwritten.
     """
     pixels, layout = mipmap
-    row, starts, indices, weights = sampler
+    blended, starts, indices, weights = sampler
     octave, shrink = 0, 1.0 if plane == LUMA else 0.5
     while step * shrink >= 2 and octave + 1 < OCTAVES and layout[plane, octave + 1, 1] > 0:
         octave, shrink = octave + 1, shrink / 2
@@ -120,22 +136,23 @@ def resample(
             starts[x // GROUP] = start - first
         indices[2 * x], indices[2 * x + 1] = last - start, last - start + 1
 
-    for y in range(rows):
-        above, weight = _locate(top + (y + 0.5) * step, height)
-        upper_at = source + above * width + first
-        lower_at = upper_at + (width if weight else 0)
-        for x in range(0, last - first + 2, 32):
-            upper, lower = load(pixels, upper_at + x, 32), load(pixels, lower_at + x, 32)
-            if weight:
-                wide = cast(upper, np.int16)
-                change = ((cast(lower, np.int16) - wide) * weight + WEIGHT_ONE // 2) >> WEIGHT_BITS
-                upper = cast(wide + change, np.uint8)
-            store(row, x, upper)
-        for group in range(0, (columns + GROUP - 1) // GROUP, 2):
-            x = group * GROUP
-            low = take(load(row, starts[np.uint64(group)], 16), load(indices, 2 * x, 16))
-            high = take(load(row, starts[np.uint64(group + 1)], 16), load(indices, 2 * x + 16, 16))
-            pairs = view(join(low, high), np.uint16)
-            before, after = view(pairs & 255, np.int16), view(pairs >> 8, np.int16)
-            across = ((after - before) * load(weights, x, 16) + WEIGHT_ONE // 2) >> WEIGHT_BITS
-            store(out, out_offset + y * columns + x, cast(before + across, np.uint8))
+    span = (last - first + 2 + 31) // 32 * 32
+    for strip in range(0, rows, STRIP):
+        count = min(STRIP, rows - strip)
+        for y in range(count):
+            above, weight = _locate(top + (strip + y + 0.5) * step, height)
+            upper_at = source + above * width + first
+            _blend_rows(
+                pixels, upper_at, upper_at + (width if weight else 0), weight, blended, y * span, span
+            )
+        # Right to left, since the last 16 samples of a row spill into the next.
+        for x in range((columns - 1) // 16 * 16, -1, -16):
+            low_at, high_at = starts[x // GROUP], starts[x // GROUP + 1]
+            low_order, high_order = load(indices, 2 * x, 16), load(indices, 2 * x + 16, 16)
+            shares = load(weights, x, 16)
+            for y in range(count):
+                low = take(load(blended, y * span + low_at, 16), low_order)
+                high = take(load(blended, y * span + high_at, 16), high_order)
+                pairs = view(join(low, high), np.uint16)
+                mixed = _mix(view(pairs & 255, np.int16), view(pairs >> 8, np.int16), shares)
+                store(out, out_offset + (strip + y) * columns + x, mixed)

@@ -6,8 +6,8 @@ trees see aligned objects, and only the few survivors pay for fine features.
 
 import numpy as np
 
-from flstream.jit import kernel
-from flstream.simd import SLACK
+from flstream.jit import inlined, kernel
+from flstream.simd import interleave, load, store
 from flstream_plugins.detection.channels import (
     CELL,
     PLANES,
@@ -17,7 +17,9 @@ from flstream_plugins.detection.channels import (
     plane_pitch,
 )
 from flstream_plugins.detection.mipmap import Mipmap
-from flstream_plugins.detection.node import REJECTED, Node, regress_box, window_score
+from flstream_plugins.detection.node import REJECTED
+from flstream_plugins.detection.regression import regress_box
+from flstream_plugins.detection.trees import LANES, Forest, cell_offsets, score_block
 
 
 @kernel
@@ -43,18 +45,49 @@ def cut_window(
     compute_channels(mipmap, left, top, cell / CELL, rows, columns, workspace, out, np.int64(0))
 
 
+@inlined
+def _riffle(source: np.ndarray, at: int, stride: int, target: np.ndarray, to: int) -> None:
+    for row in range(LANES // 2):
+        upper, lower = load(source, at + row * stride, 32), load(source, at + (row + LANES // 2) * stride, 32)
+        store(target, to + 2 * LANES * row, interleave(upper, lower))
+
+
 @kernel
-def verify(mipmap: Mipmap, proposals: np.ndarray, node: Node, offsets: np.ndarray) -> np.ndarray:
+def transpose(windows: np.ndarray, size: int, out: np.ndarray) -> None:
+    """From (LANES, size) to (size, LANES). Five perfect shuffles of a 32x32 tile swap its two indices."""
+    first, second = np.empty(LANES * LANES, np.uint8), np.empty(LANES * LANES, np.uint8)
+    for at in range(0, size, LANES):
+        _riffle(windows, at, size, first, 0)
+        _riffle(first, 0, LANES, second, 0)
+        _riffle(second, 0, LANES, first, 0)
+        _riffle(first, 0, LANES, second, 0)
+        _riffle(second, 0, LANES, out, at * LANES)
+
+
+@kernel
+def verify(mipmap: Mipmap, proposals: np.ndarray, verifier: Forest) -> np.ndarray:
     """Return (N, 6) for (N, 5) proposals: the regressed box, their score, and this node's or REJECTED."""
+    found = np.zeros((len(proposals), 6), np.float32)
+    if not len(proposals):
+        return found
+    node, words = verifier
     rows, columns = np.int64(node.window[0]), np.int64(node.window[1])
     pitch, workspace = plane_pitch(rows, columns), new_workspace(rows, columns)
-    channels = np.zeros(PLANES * pitch + SLACK, np.uint8)
-    found = np.zeros((len(proposals), 6), np.float32)
-    for index in range(len(proposals)):
-        x, y, cell = frame_box(proposals[index], node.extent)
-        cut_window(mipmap, x, y, cell, rows, columns, workspace, channels)
-        score = window_score(channels, offsets, node)
-        found[index, 4], found[index, 5] = proposals[index, 4], score
-        if score != REJECTED:
-            regress_box(channels, np.int64(0), pitch, columns, node, x, y, cell, found[index])
+    size, scores = PLANES * pitch, np.empty(LANES, np.int16)
+    offsets = cell_offsets(node.cells, LANES * pitch, LANES * columns, np.int64(LANES))
+    memory = np.empty(2 * LANES * size, np.uint8)
+    windows, side_by_side = memory[: LANES * size], memory[LANES * size :]
+    for first in range(0, len(proposals), LANES):
+        count = min(LANES, len(proposals) - first)
+        for lane in range(count):
+            x, y, cell = frame_box(proposals[first + lane], node.extent)
+            cut_window(mipmap, x, y, cell, rows, columns, workspace, windows[lane * size :])
+        transpose(windows, size, side_by_side)
+        store(scores, 0, score_block(side_by_side, 0, offsets, words, node.floors))
+        for lane in range(count):
+            out = found[first + lane]
+            out[4], out[5] = proposals[first + lane, 4], scores[lane]
+            if scores[lane] != REJECTED:
+                x, y, cell = frame_box(proposals[first + lane], node.extent)
+                regress_box(windows, lane * size, pitch, columns, node, x, y, cell, out)
     return found

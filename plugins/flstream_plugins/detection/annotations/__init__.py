@@ -82,9 +82,22 @@ def _described(data: Path, root: Path, pictures: Pictures) -> Iterator[Sample]:
         log.warning("skipping %d missing pictures, such as %s", len(missing), missing[0])
 
 
+def _label_folders(root: Path) -> list[Path]:
+    """YOLO keeps the labels of images/val in labels/val."""
+    parts = root.resolve().parts
+    return [
+        Path(*parts[:at], "labels", *parts[at + 1 :])
+        for at in range(len(parts))[-2:]
+        if parts[at] == "images"
+    ]
+
+
 def _yolo(root: Path, pictures: Pictures) -> Iterator[Sample]:
     """As in YOLO's own tools, a picture with no label file is background."""
-    found = ((pictures.find(file.name, file), file) for file in files_under(root, frozenset({".txt"})))
+    texts = (
+        file for folder in (root, *_label_folders(root)) for file in files_under(folder, frozenset({".txt"}))
+    )
+    found = ((pictures.find(file.name, file), file) for file in texts)
     if not (label_files := {picture: file for picture, file in found if picture}):
         return
     names, folders = class_names(root), {picture.parent for picture in label_files}

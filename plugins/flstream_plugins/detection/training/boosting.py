@@ -13,20 +13,20 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from flstream.jit import kernel
+from flstream.jit import inlined, kernel
 from flstream_plugins.detection.channels import CHANNELS, FIRST_SHARP, PLANES, ZERO_PLANE
-from flstream_plugins.detection.node import GROUP, LARGEST_LEAF, REJECTED, Node, cell_offsets, group_score
+from flstream_plugins.detection.node import GROUP, LARGEST_LEAF, LOWEST_SCORE, SPLITS, Node
+from flstream_plugins.detection.trees import cell_offsets
 
 BINS = 128
 PAIRS_PER_TASK = 128
 # A mislabelled sample would otherwise come to outweigh all the others.
-LARGEST_SHARE = 1 / 500
+LARGEST_SHARE = 1 / 2000
 LEAF_SMOOTHING = 1e-3
 
 
 @dataclass(frozen=True)
 class Boosting:
-    depth: int
     shrinkage: float
     unit: float
     """What one integer step of a leaf adds to H."""
@@ -70,13 +70,22 @@ def best_splits(
     return losses, thresholds
 
 
+@inlined
+def _goes_high(values: np.ndarray, offsets: np.ndarray, thresholds: np.ndarray, tree: int, split: int) -> int:
+    at = 2 * (SPLITS * tree + split)
+    return int(np.int64(values[offsets[at]]) - np.int64(values[offsets[at + 1]]) > thresholds[tree, split])
+
+
 @kernel
 def _group_scores(windows: np.ndarray, offsets: np.ndarray, node: Node, first: int) -> np.ndarray:
-    scores = np.empty((len(windows), len(node.floors) - first), np.int16)
+    scores = np.zeros((len(windows), len(node.floors) - first), np.int16)
+    thresholds, leaves = node.thresholds, node.leaves
     for sample in range(len(windows)):
         values = windows[sample]
-        for group in range(first, len(node.floors)):
-            scores[sample, group - first] = group_score(values, offsets, node, group)
+        for tree in range(first * GROUP, len(leaves)):
+            side = _goes_high(values, offsets, thresholds, tree, 0)
+            leaf = 2 * side + _goes_high(values, offsets, thresholds, tree, 1 + side)
+            scores[sample, tree // GROUP - first] += leaves[tree, leaf]
     return scores
 
 
@@ -84,7 +93,7 @@ def group_scores(node: Node, windows: np.ndarray, first: int = 0) -> np.ndarray:
     """What each group of trees from `first` on adds to the score of (N, planes, rows, columns) windows."""
     _, planes, rows, columns = windows.shape
     flat = windows.reshape(-1, planes * rows * columns)
-    return _group_scores(flat, cell_offsets(node.cells, rows * columns, columns), node, first)
+    return _group_scores(flat, cell_offsets(node.cells, rows * columns, columns, 1), node, first)
 
 
 def _random_pairs(shape: tuple[int, ...], count: int, rng: np.random.Generator) -> np.ndarray:
@@ -132,7 +141,7 @@ def _grow_tree(
     """Return one tree's cells, thresholds and leaves, and update `weights` for it."""
     node_of, everyone = np.zeros(len(weights), np.intp), np.arange(len(weights))
     cells, thresholds = [], []
-    for nodes in (1 << level for level in range(settings.depth)):
+    for nodes in (1, 2):
         pairs = _random_pairs(shape, settings.pairs, rng)
         slots = (BINS * (2 * node_of + positive)).astype(np.uint16)
         tasks = [
@@ -146,7 +155,7 @@ def _grow_tree(
         differences = (columns[cells[-1][:, 0]] - columns[cells[-1][:, 1]]).view(np.int8)
         node_of = 2 * node_of + (differences > thresholds[-1][:, None])[node_of, everyone]
 
-    mass = np.bincount(2 * node_of + positive, weights, 2 << settings.depth).reshape(-1, 2) + LEAF_SMOOTHING
+    mass = np.bincount(2 * node_of + positive, weights, 2 * (SPLITS + 1)).reshape(-1, 2) + LEAF_SMOOTHING
     values = settings.shrinkage * np.log(mass[:, 1] / mass[:, 0]) / 2
     leaves = (values / settings.unit).round().clip(-LARGEST_LEAF, LARGEST_LEAF)
     weights *= np.exp(settings.unit * np.outer(leaves, [1, -1])).ravel()[2 * node_of + positive]
@@ -180,7 +189,7 @@ def add_trees(
                 (node.cells, node.thresholds, node.leaves), zip(*trees, strict=True), strict=True
             )
         )
-        floors = np.r_[node.floors, np.full(len(trees) // GROUP, REJECTED, np.int32)]
+        floors = np.r_[node.floors, np.full(len(trees) // GROUP, LOWEST_SCORE, np.int32)]
         node = node._replace(cells=cells, thresholds=thresholds, leaves=leaves, floors=floors)
         scores += group_scores(node, windows, first).sum(1)
         advance(len(trees))

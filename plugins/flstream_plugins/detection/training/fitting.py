@@ -4,43 +4,52 @@ import numpy as np
 import scipy.linalg
 
 from flstream_plugins.detection.channels import CHANNELS, FIRST_SMOOTH
-from flstream_plugins.detection.node import REJECTED, SPAN, Node, box_weights_shape
+from flstream_plugins.detection.node import SPAN, SPLITS, Node, box_weights_shape
 from flstream_plugins.detection.training.boosting import group_scores
 
 # Per sample, in squared channel levels.
 RIDGE = 60.0
 BLOCK = 4096
+STRONG_SHARE = 0.7
 
 
-def empty_node(extent: np.ndarray, margin: float, depth: int) -> Node:
+def empty_node(extent: np.ndarray, margin: float) -> Node:
     """A node with no trees, whose window leaves about `margin` cells round the object."""
     rows, columns = window = (extent + 2 * margin).round().astype(np.int32)
-    splits = (1 << depth) - 1
     return Node(
         window,
         extent.astype(np.float32),
-        np.empty((0, splits, 2, 3), np.uint8),
-        np.empty((0, splits), np.int8),
-        np.empty((0, splits + 1), np.int8),
+        np.empty((0, SPLITS, 2, 3), np.uint8),
+        np.empty((0, SPLITS), np.int8),
+        np.empty((0, SPLITS + 1), np.int8),
         np.empty(0, np.int32),
         np.zeros(box_weights_shape(rows, columns), np.float32),
         np.zeros(4, np.float32),
     )
 
 
-def with_floors(node: Node, positives: np.ndarray, loss: float, first: int = 0) -> Node:
+def with_floors(
+    node: Node, first: int, positives: np.ndarray, loss: float, negatives: np.ndarray, spared: float
+) -> Node:
     """Set the floors from group `first` on, so that together they reject a share `loss` of `positives`.
 
     These should be windows that boosting has not seen. Each group gets an equal part of the loss.
+    No floor is above the best share `spared` of `negatives`: a higher one would save little time,
+    and would reject objects unlike those in training.
     """
+    enough = np.quantile(group_scores(node, negatives).cumsum(1), 1 - spared, axis=0)
     traces = group_scores(node, positives).cumsum(1)
     traces = traces[(traces[:, :first] > node.floors[:first]).all(1)]
     floors, total = node.floors.copy(), len(traces)
     for group in range(first, len(floors)):
         allowed = int(total * loss * (group + 1 - first) / (len(floors) - first)) - (total - len(traces))
-        floors[group] = max(np.partition(traces[:, group], allowed)[allowed] - 1, REJECTED)
+        floors[group] = min(np.partition(traces[:, group], allowed)[allowed], enough[group]) - 1
         traces = traces[traces[:, group] > floors[group]]
     return node._replace(floors=floors)
+
+
+def strong_score(node: Node, positives: np.ndarray) -> int:
+    return int(np.quantile(group_scores(node, positives).sum(1), 1 - STRONG_SHARE))
 
 
 def box_changes(windows: np.ndarray, truth: np.ndarray) -> np.ndarray:

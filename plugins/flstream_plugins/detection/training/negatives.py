@@ -12,9 +12,10 @@ from flstream_plugins.detection.cascade import Detector, best_proposals
 from flstream_plugins.detection.channels import CELL, PLANES, plane_pitch
 from flstream_plugins.detection.node import REJECTED
 from flstream_plugins.detection.pyramid import PADDING, Pyramid, build_pyramid
-from flstream_plugins.detection.scan import LANES, Scanner, score_level
+from flstream_plugins.detection.scan import score_level
 from flstream_plugins.detection.training.augment import degraded, resized
 from flstream_plugins.detection.training.positives import window_at
+from flstream_plugins.detection.trees import LANES, Forest
 from flstream_plugins.detection.verify import frame_box, verify
 
 VIEW_SIDE = 640
@@ -67,7 +68,7 @@ def _is_background(view: View, boxes: np.ndarray, extent: np.ndarray) -> np.ndar
     return clear & (is_part | (view.complete & (boxes[:, 3] - boxes[:, 1] >= view.min_height)))
 
 
-def scan_negatives(scanner: Scanner, count: int, view: View, rng: np.random.Generator) -> list[np.ndarray]:
+def scan_negatives(scanner: Forest, count: int, view: View, rng: np.random.Generator) -> list[np.ndarray]:
     """Up to `count` background windows, drawn evenly from those that pass the first node."""
     pyramid, node = view.pyramid, scanner.node
     rows, columns = node.window.tolist()
@@ -84,12 +85,12 @@ def scan_negatives(scanner: Scanner, count: int, view: View, rng: np.random.Gene
     usable = _is_background(view, np.hstack([centres - half, centres + half]), node.extent)
     usable &= x + columns <= pyramid.levels[level, 2]
     return [
-        _level_planes(pyramid, level[i])[:, y[i] : y[i] + rows, x[i] : x[i] + columns].copy()
+        level_planes(pyramid, level[i])[:, y[i] : y[i] + rows, x[i] : x[i] + columns].copy()
         for i in np.flatnonzero(usable)[:count]
     ]
 
 
-def _level_planes(pyramid: Pyramid, level: int) -> np.ndarray:
+def level_planes(pyramid: Pyramid, level: int) -> np.ndarray:
     start, rows, columns = pyramid.levels[level].tolist()
     return np.ndarray(
         (PLANES, rows, columns), np.uint8, pyramid.channels, start, (plane_pitch(rows, columns), columns, 1)
@@ -100,10 +101,10 @@ def verify_negatives(
     detector: Detector, count: int, view: View, rng: np.random.Generator
 ) -> list[tuple[float, np.ndarray]]:
     """The `count` background proposals that the second node likes best, with its scores."""
-    node, mipmap = detector.verifier, view.pyramid.mipmap
-    proposals = best_proposals(view.pyramid, 0, detector.scanner)
+    node, mipmap = detector.verifier.node, view.pyramid.mipmap
+    proposals = best_proposals(view.pyramid, 0, detector)
     proposals = proposals[_is_background(view, _framed(proposals, node.extent), node.extent)]
-    scores = verify(mipmap, proposals, node, detector.verifier_offsets)[:, 5] + rng.random(len(proposals))
+    scores = verify(mipmap, proposals, detector.verifier)[:, 5] + rng.random(len(proposals))
     return [
         (
             float(scores[i]),

@@ -55,7 +55,7 @@ class Plan:
             positives=positives,
             negatives=2 * positives,
             views=int(effort * np.clip(len(samples), 300, 4000)),
-            trees=int(effort * np.clip(2 * objects, 256, 2048)),
+            trees=int(effort * np.clip(4 * objects, 512, 4096)),
         )
 
     def usable_boxes(self, sample: Sample) -> np.ndarray:

@@ -22,27 +22,29 @@ from flstream.images import read_image
 from flstream_plugins.detection.annotations.sample import Sample
 from flstream_plugins.detection.cascade import Detector
 from flstream_plugins.detection.channels import CELL, PLANES
-from flstream_plugins.detection.node import Node
-from flstream_plugins.detection.scan import make_scanner
+from flstream_plugins.detection.node import GROUP, HIGHEST_SCORE, LOWEST_SCORE, Node
 from flstream_plugins.detection.training.boosting import Boosting, add_trees
-from flstream_plugins.detection.training.fitting import empty_node, with_floors, with_regressor
+from flstream_plugins.detection.training.fitting import empty_node, strong_score, with_floors, with_regressor
 from flstream_plugins.detection.training.negatives import View, random_view, scan_negatives, verify_negatives
 from flstream_plugins.detection.training.plan import Plan
 from flstream_plugins.detection.training.positives import Cutout, cut_out, examples
+from flstream_plugins.detection.trees import Forest
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-SCAN = Boosting(depth=2, shrinkage=0.5, unit=1 / 32, pairs=2048, draw=8192, trees_per_draw=4)
-VERIFY = Boosting(depth=3, shrinkage=0.2, unit=1 / 128, pairs=512, draw=8192, trees_per_draw=32)
+SCAN = Boosting(shrinkage=0.4, unit=1 / 40, pairs=2048, draw=8192, trees_per_draw=4)
+VERIFY = Boosting(shrinkage=0.2, unit=1 / 128, pairs=512, draw=8192, trees_per_draw=64)
 SCAN_MARGIN, VERIFY_MARGIN = 1.5, 2
 VERIFY_ZOOM = 2
-# Trees to add, and the share of object windows that they may reject. An object has several windows.
-SCAN_ROUNDS = ((12, 0.02), (36, 0.02), (80, 0.02), (128, 0.02))
+# Trees to add; the share of object windows that they may reject (an object has several); and the
+# share of background windows below which rejecting more is not worth the risk.
+SCAN_ROUNDS = ((12, 0.05, 0.02), (36, 0.05, 0.1), (80, 0.04, 0.2), (128, 0.04, 0.3))
+# The second node's negatives pass only the first rounds' floors, so that even an easy class has enough.
+MINING_GROUPS = (12 + 36) // GROUP
 # Shares of the final number of trees.
 VERIFY_ROUNDS = (1 / 16, 1 / 4, 1)
-VERIFY_LOSS = 0.002
 FEWEST_NEGATIVES = 50
 TASKS_IN_FLIGHT = 256
 
@@ -64,12 +66,12 @@ class Trainer:
 
     def train(self) -> Detector:
         """Return the detector, not yet calibrated."""
-        first = empty_node(self._plan.extent, SCAN_MARGIN, SCAN.depth)
-        second = empty_node(VERIFY_ZOOM * self._plan.extent, VERIFY_MARGIN, VERIFY.depth)
+        first = empty_node(self._plan.extent, SCAN_MARGIN)
+        second = empty_node(VERIFY_ZOOM * self._plan.extent, VERIFY_MARGIN)
         coarse, fine = self._positives(first, second)
         first = self._train_scan(with_regressor(first, coarse.windows, coarse.changes), coarse)
         second = self._train_verify(first, with_regressor(second, fine.windows, fine.changes), fine)
-        return Detector.of(first, second)
+        return Detector.of(first, strong_score(first, coarse.unseen), second)
 
     def _each(
         self, title: str, work: Callable[[Any, np.random.Generator], T], items: Sequence[Any]
@@ -152,32 +154,32 @@ class Trainer:
 
     def _train_scan(self, node: Node, positives: _Positives) -> Node:
         plan = self._plan
-        for number, (trees, loss) in enumerate(SCAN_ROUNDS, 1):
+        for number, (trees, loss, spared) in enumerate(SCAN_ROUNDS, 1):
             # Survivors are plentiful at first, and rarer with each round.
             views = plan.views * number // len(SCAN_ROUNDS)
-            scanner, each = make_scanner(node), -(-plan.negatives // views)
+            scanner, each = Forest.of(node), -(-plan.negatives // views)
             mined = self._mine(f"scan {number}, mining", partial(scan_negatives, scanner, each), views)
             negatives = list(mined)
             if number > 1 and len(negatives) < FEWEST_NEGATIVES:
                 break
             groups = len(node.floors)
             node = self._boost(f"scan {number}, boosting", node, positives.windows, negatives, trees, SCAN)
-            node = with_floors(node, positives.unseen, loss, groups)
+            node = with_floors(node, groups, positives.unseen, loss, np.array(negatives), spared)
         return node
 
     def _train_verify(self, first: Node, empty: Node, positives: _Positives) -> Node:
         plan, node = self._plan, empty
         negatives: list[np.ndarray] = []
-        wanted = plan.negatives // 2
+        wanted, lenient = plan.negatives // 2, first._replace(floors=first.floors.copy())
+        lenient.floors[MINING_GROUPS:] = LOWEST_SCORE
         for number, share in enumerate(VERIFY_ROUNDS, 1):
             # The first round takes the first node's errors as they come; later ones keep the hardest.
             views, spare = (plan.views // 2, 1) if number == 1 else (plan.views, 3)
-            detector, each = Detector.of(first, node), -(-spare * wanted // views)
+            detector, each = Detector.of(lenient, HIGHEST_SCORE, node), -(-spare * wanted // views)
             mined = self._mine(f"verify {number}, mining", partial(verify_negatives, detector, each), views)
             negatives += [window for _, window in heapq.nlargest(wanted, mined, key=lambda found: found[0])]
             trees = VERIFY.trees_per_draw * max(1, round(plan.trees * share / VERIFY.trees_per_draw))
             node = self._boost(
                 f"verify {number}, boosting", empty, positives.windows, negatives, trees, VERIFY
             )
-            node = with_floors(node, positives.unseen, VERIFY_LOSS)
         return node

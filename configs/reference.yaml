@@ -1,0 +1,71 @@
+# Every key, with its default where it has one. Only `cameras` is required.
+#
+#     flstream check FILE
+#     flstream run --config FILE
+#
+# ${NAME} anywhere in a value is replaced by that environment variable. Relative paths start from
+# this file's folder. Flags on the command line override what is here.
+
+cameras:
+  # The key is the camera's name in messages, filters and metrics. A source alone is enough.
+  desk: 0
+
+  door:
+    # A webcam (0, /dev/video0), an rtsp, rtsps, rtmp, rtmps, http or https URL, or a video file.
+    source: rtsp://door.example/stream1
+    # Taken literally, with no escaping. They replace a login in the URL.
+    username: admin
+    password: ${DOOR_PASSWORD}
+    # Seconds without video after which the camera counts as down and is opened again.
+    timeout: 5
+    # For a file: play it at its own rate, as a camera would; or do that for ever.
+    realtime: false
+    loop: false
+    # The queue of decoded frames.
+    queue:
+      size: 1
+      # When it is full: `drop_oldest`, or `block` until there is room.
+      # `auto` drops for a live source and blocks for a file.
+      policy: auto
+    # Options for FFmpeg's demuxer or device, such as `rtsp_transport: udp` or `video_size: 640x480`.
+    ffmpeg: {}
+    # This camera's own steps, in place of the `pipeline` below.
+    pipeline:
+
+# The steps that each frame goes through, in order. A step is one of these, with its options beside it:
+#   model: a bundled name or a trained file
+#   stage: a name from `flstream plugins`, or `module:Class`; a module beside this file is found
+#   queue: a name for its metrics, with `size` and `policy`; the steps after it run separately
+pipeline:
+  - model: person
+    # The lowest probability to report.
+    min_score: 0.5
+    # The height in pixels of the smallest object to find. Twice the height costs a quarter of the time.
+    min_size: 50
+
+server:
+  # The address for every port. Any but loopback needs a token, and gets a random one if none is set.
+  host: 127.0.0.1
+  # The page, /ws, /events, /metrics and /healthz. 0 picks a free port.
+  port: 8750
+  # JSON lines over TCP, and over a Unix socket. Off unless set.
+  tcp_port:
+  unix_socket:
+  # Once set, here or as FLSTREAM_TOKEN, every transport asks for it.
+  token:
+  # Host names besides localhost that may reach a server with no token, such as a reverse proxy's.
+  allowed_hosts: []
+  # Other sites whose pages may subscribe, such as https://home.example.
+  allowed_origins: []
+  # Messages kept for a slow subscriber; beyond that it loses the oldest.
+  subscriber_queue: 1000
+  max_subscribers: 1000
+
+# A file to append every message to, or "-" for standard output.
+jsonl:
+
+# Threads that run stages, shared by all cameras. By default, one for each core.
+workers:
+
+# `auto` and `cpu` run on the CPU. `cuda` is refused: there is no GPU backend yet.
+device: auto

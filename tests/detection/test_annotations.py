@@ -1,0 +1,131 @@
+import json
+
+import pytest
+from PIL import ExifTags, Image
+
+from flstream import FlstreamError
+from flstream_plugins.detection.annotations import SCORING, TRAINING, read_dataset
+
+BOX = (20, 10, 60, 50)
+VOC = """<annotation><filename>old name.jpg</filename><object><name> cat </name><difficult>0</difficult>
+<part><name>ear</name><bndbox><xmin>1</xmin><ymin>1</ymin><xmax>2</xmax><ymax>2</ymax></bndbox></part>
+<bndbox><xmin>21</xmin><ymin>11.0</ymin><xmax>60</xmax><ymax>50</ymax></bndbox></object></annotation>"""
+YOLO = "1 0.2 0.3 0.2 0.4\n"
+
+
+def coco(name="a.jpg", **changes):
+    annotation = {"image_id": 7, "category_id": 1, "bbox": [20, 10, 40, 40]} | changes
+    images, categories = [{"id": 7, "file_name": name}], [{"id": 0, "name": "all"}, {"id": 1, "name": "cat"}]
+    return json.dumps({"images": images, "categories": categories, "annotations": [annotation]})
+
+
+def lay_out(root, files):
+    """A value of None makes a 200x100 picture."""
+    for name, text in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        if text is None:
+            Image.new("RGB", (200, 100)).save(root / name, "JPEG")
+        else:
+            (root / name).write_bytes(text.encode())
+    return root
+
+
+LAYOUTS = {
+    "coco": ("", {"a.jpg": None, "annotations.json": coco(), "other.json": "[]"}),
+    "coco from windows": ("", {"pics/A.JPG": None, "x.json": "\ufeff" + coco("C:\\my\\a.jpg")}),
+    "coco by file": ("annotations/i.json", {"images/a.jpg": None, "annotations/i.json": coco()}),
+    "voc": ("", {"JPEGImages/a.jpg": None, "JPEGImages/b.jpg": None, "Annotations/a.xml": VOC}),
+    "voc side by side": ("", {"a.b.jpg": None, "a.b.XML": "\ufeff" + VOC.replace("\n", "\r\n")}),
+    "yolo": ("", {"images/a.jpg": None, "labels/a.txt": YOLO, "data.yaml": "names: {0: dog, 1: cat}"}),
+    "yolo by file": (
+        "data.yaml",
+        {"images/a.jpg": None, "labels/a.txt": YOLO, "data.yaml": "names: [dog, cat]"},
+    ),
+    "yolo one split": (
+        "val",
+        {"val/images/a.jpg": None, "val/labels/a.txt": YOLO, "data.yaml": "names: [dog, cat]"},
+    ),
+    "yolo images folder": (
+        "images/val",
+        {"images/val/a.jpg": None, "labels/val/a.txt": YOLO, "data.yaml": "names: [dog, cat]"},
+    ),
+    "yolo side by side": (
+        "",
+        {"a.jpg": None, "a.txt": f"\ufeff\r\n{YOLO}\r\n", "classes.txt": "dog\r\ncat\r\n"},
+    ),
+    "yolo polygon": ("", {"a.jpg": None, "a.txt": "0 .1 .1 .3 .2 .2 .5", "obj.names": "cat"}),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_every_layout_gives_the_same_box(tmp_path, layout):
+    given, files = LAYOUTS[layout]
+    (sample,) = read_dataset(lay_out(tmp_path, files) / given, TRAINING)
+    (annotation,) = sample.annotations
+    assert sample.path.is_file()
+    assert (annotation.label, annotation.box, annotation.ignored) == ("cat", pytest.approx(BOX), False)
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {
+            f"{s}/{n}": t
+            for s in ("train", "valid")
+            for n, t in (("a.jpg", None), ("_annotations.coco.json", coco()))
+        },
+        {
+            n: t
+            for s in ("train", "val")
+            for n, t in ((f"{s}2017/a.jpg", None), (f"notes/instances_{s}2017.json", coco()))
+        },
+        {
+            n: t
+            for s in ("train", "val")
+            for n, t in ((f"images/{s}/a.jpg", None), (f"labels/{s}/a.txt", YOLO))
+        },
+        {
+            n: t
+            for s in ("train", "val")
+            for n, t in ((f"{s}.jpg", None), (f"{s}.xml", VOC), (f"ImageSets/Main/{s}.txt", s))
+        },
+    ],
+)
+def test_training_and_scoring_each_take_their_own_split(tmp_path, files):
+    lay_out(tmp_path, files)
+    for splits, word in ((TRAINING, "train"), (SCORING, "val")):
+        (sample,) = read_dataset(tmp_path, splits)
+        assert word in str(sample.path.relative_to(tmp_path))
+        assert len(sample.annotations) == 1
+
+
+def test_yolo_pictures_with_an_empty_label_file_or_none_are_background(tmp_path):
+    lay_out(tmp_path, {"a.jpg": None, "a.txt": "", "b.jpg": None})
+    assert [sample.annotations for sample in read_dataset(tmp_path, TRAINING)] == [[], []]
+
+
+def test_yolo_boxes_are_in_the_upright_picture(tmp_path):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    Image.new("RGB", (100, 200)).save(lay_out(tmp_path, {"a.txt": YOLO}) / "a.jpg", exif=exif)
+    assert read_dataset(tmp_path, TRAINING)[0].annotations[0].box == pytest.approx(BOX)
+
+
+@pytest.mark.parametrize(
+    ("files", "problem"),
+    [
+        ({"x.json": coco()[:-9]}, r"x\.json is not valid JSON"),
+        ({"x.json": coco(image_id=8)}, r"x\.json: annotation 1: .*'8' is missing"),
+        ({"x.json": coco(bbox=[1, 2, 3])}, r"x\.json: annotation 1"),
+        ({"x.json": coco(bbox=[1, 2, 3, float("nan")])}, "not finite"),
+        ({"x.json": coco("elsewhere.jpg")}, r"no annotated picture .* elsewhere\.jpg"),
+        ({"a.xml": VOC[:-9]}, r"a\.xml is not valid XML"),
+        ({"a.xml": VOC.replace("60", "")}, r"a\.xml: object 1 needs a bndbox"),
+        ({"a.txt": "\n0 20 10 40 40"}, r"a\.txt, line 2: .*not in pixels"),
+        ({"a.txt": "0,0.1,0.1,0.1,0.1"}, r"a\.txt, line 1: expected"),
+        ({"a.txt": YOLO, "classes.txt": "dog"}, "class 1 is not in the list"),
+    ],
+)
+def test_a_mistake_names_its_file(tmp_path, files, problem):
+    with pytest.raises(FlstreamError, match=problem):
+        read_dataset(lay_out(tmp_path, {"a.jpg": None, **files}), TRAINING)
