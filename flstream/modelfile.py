@@ -1,4 +1,4 @@
-"""The model file: safetensors arrays and a JSON header. docs/models.md gives the format."""
+"""The model file: safetensors arrays and a JSON header. docs/plugins.md gives the format."""
 
 import hashlib
 import json

@@ -33,8 +33,8 @@ def degraded(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     mixing = saturation * np.diag(rng.normal(1, 0.05, 3)) + (1 - saturation) * towards
     image = cv2.transform(image, mixing)
     if rng.random() < 0.6:
-        gain, gamma = rng.uniform(0.35, 1.15), np.exp(rng.normal(0, 0.25))
-        curve = 255 * gain * np.linspace(0, 1, 256) ** gamma + rng.uniform(0, 160) * max(1 - gain, 0)
+        gain, gamma = np.exp(rng.uniform(-1.6, 0.2)), np.exp(rng.normal(0, 0.25))
+        curve = 255 * gain * np.linspace(0, 1, 256) ** gamma + rng.uniform(0, 12) ** 2 * max(1 - gain, 0)
         image = cv2.LUT(image, curve.clip(0, 255).round().astype(np.uint8))
     if rng.random() < 0.3:
         image = cv2.GaussianBlur(image, (5, 5), rng.uniform(0.4, 1.1))

@@ -8,7 +8,7 @@ from flstream_plugins.detection.node import SPAN, SPLITS, Node, box_weights_shap
 from flstream_plugins.detection.training.boosting import group_scores
 
 # Per sample, in squared channel levels.
-RIDGE = 60.0
+RIDGE = 20.0
 BLOCK = 4096
 STRONG_SHARE = 0.7
 

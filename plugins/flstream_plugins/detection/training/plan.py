@@ -48,14 +48,14 @@ class Plan:
         plan = cls(label, np.array([rows, rows * aspect]), min_size, flip)
         objects = min(MOST_OBJECTS, sum(len(plan.usable_boxes(sample)) for sample in samples))
         _check_enough(label, objects)
-        positives = int(effort * np.clip(12 * objects, 3000, 30000))
+        positives = int(effort * np.clip(8 * objects, 3000, 24000))
         return replace(
             plan,
             objects=objects,
             positives=positives,
             negatives=2 * positives,
-            views=int(effort * np.clip(len(samples), 300, 4000)),
-            trees=int(effort * np.clip(4 * objects, 512, 4096)),
+            views=int(effort * np.clip(len(samples), 300, 3000)),
+            trees=int(effort * np.clip(2 * objects, 512, 2560)),
         )
 
     def usable_boxes(self, sample: Sample) -> np.ndarray:
