@@ -63,9 +63,10 @@ def _is_background(view: View, boxes: np.ndarray, extent: np.ndarray) -> np.ndar
         1
     )
     clear &= (intersections(boxes, view.ignored) < size / 2).all(1)
-    # A part of a labelled object is safe even where other objects may be unlabelled.
-    is_part = (intersections(boxes, view.objects) > 0.8 * size).any(1) & (overlap > 0.1).any(1)
-    return clear & (is_part | (view.complete & (boxes[:, 3] - boxes[:, 1] >= view.min_height)))
+    # A labelled object at the wrong scale is safe even where other objects may be unlabelled.
+    is_nested = intersections(boxes, view.objects) > 0.7 * np.minimum(size, areas(view.objects))
+    is_misfit = (is_nested & (overlap > 0.1)).any(1)
+    return clear & (is_misfit | (view.complete & (boxes[:, 3] - boxes[:, 1] >= view.min_height)))
 
 
 def scan_negatives(scanner: Forest, count: int, view: View, rng: np.random.Generator) -> list[np.ndarray]:

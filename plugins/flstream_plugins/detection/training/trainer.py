@@ -62,6 +62,7 @@ class Trainer:
         self, samples: Sequence[Sample], plan: Plan, seed: int, pool: Executor, progress: Progress
     ) -> None:
         self._samples, self._plan, self._pool, self._progress = samples, plan, pool, progress
+        self._with_objects = [sample for sample in samples if len(plan.usable_boxes(sample))]
         self._rng = np.random.default_rng(seed)
 
     def train(self) -> Detector:
@@ -95,8 +96,7 @@ class Trainer:
             image = read_image(sample.path)
             return [cut_out(image, box, first.extent) for box in plan.usable_boxes(sample)]
 
-        pictures = [sample for sample in self._samples if len(plan.usable_boxes(sample))]
-        pictures = self._repeated(pictures, len(pictures))
+        pictures = self._repeated(self._with_objects, len(self._with_objects))
         cutouts = list(
             islice((c for found in self._each("reading", cut, pictures) for c in found), plan.objects)
         )
@@ -126,7 +126,9 @@ class Trainer:
         def work(sample: Sample, rng: np.random.Generator) -> list[T]:
             return harvest(random_view(sample, plan.label, zoom, plan.flip, rng), rng)
 
-        for found in self._each(title, work, self._repeated(self._samples, views)):
+        # A third of the views are of pictures with objects, whose parts and surroundings are the hardest negatives.
+        pictures = self._repeated(self._samples, views - views // 3) + self._repeated(self._with_objects, views // 3)
+        for found in self._each(title, work, pictures):
             yield from found
 
     def _boost(
