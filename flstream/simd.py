@@ -84,6 +84,22 @@ def store(_: Any, array: Any, offset: Any, vector: Any) -> Lowering | None:
     return (types.void(array, offset, vector), build) if array.dtype == vector.dtype else None
 
 
+@intrinsic
+def prefetch(_: Any, array: Any, offset: Any) -> Lowering:
+    """Start fetching a cache line. Any offset is safe."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address = _address(context, builder, signature, arguments, Vector(array.dtype, 1))
+        read, keep, data = map(ir.IntType(32), (0, 3, 1))
+        kind = ir.FunctionType(ir.VoidType(), [address.type, *[ir.IntType(32)] * 3])
+        builder.call(
+            cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"),
+            [address, read, keep, data],
+        )
+
+    return types.void(array, offset), build
+
+
 @intrinsic(prefer_literal=True)
 def splat(_: Any, value: Any, dtype: Any, lanes: Any) -> Lowering:
     """A vector with `value` in every lane."""

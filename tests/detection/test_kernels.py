@@ -9,6 +9,7 @@ from flstream_plugins.detection.node import REJECTED
 from flstream_plugins.detection.pyramid import PADDING, build_mipmap, build_pyramid
 from flstream_plugins.detection.scan import propose, score_level
 from flstream_plugins.detection.training.boosting import BINS, best_splits, group_scores
+from flstream_plugins.detection.training.fitting import with_mirrored_trees
 from flstream_plugins.detection.training.negatives import level_planes
 from flstream_plugins.detection.training.positives import window_at
 from flstream_plugins.detection.trees import Forest
@@ -119,21 +120,35 @@ def test_suppression(seed):
     centres = rng.uniform(0, 900, (25, 2)).repeat(4, 0) + rng.normal(0, 4, (100, 2))
     half = rng.uniform(12, 24, (100, 2))
     found = np.c_[centres - half, centres + half, rng.normal(0, 1, 100)].astype(np.float32)
-    overlap, inside = boxes.overlaps(found, found), boxes.intersections(found, found) / boxes.areas(found)
-    groups = {}
+    overlap, groups = boxes.overlaps(found, found), {}
     for index in np.argsort(-found[:, 4]):
-        rivals = [
-            kept
-            for kept in groups
-            if overlap[kept, index] > boxes.OVERLAP or inside[kept, index] > boxes.INSIDE
-        ]
-        if not rivals:
-            groups[index] = [index]
-        elif overlap[rivals[0], index] > boxes.AGREEMENT:
-            groups[rivals[0]].append(index)
-    votes = np.exp(found[:, 4])
-    expected = [[*np.average(found[g, :4], 0, votes[g]), np.log(votes[g].sum())] for g in groups.values()]
-    assert boxes.suppress(found) == pytest.approx(np.array(expected), abs=0.01)
+        leader = next((kept for kept in groups if overlap[kept, index] > boxes.AGREEMENT), index)
+        groups.setdefault(leader, []).append(index)
+    votes, merged = np.exp(found[:, 4]), boxes.merge(found)
+    expected = np.array(
+        [[*np.average(found[g, :4], 0, votes[g]), np.log(votes[g].sum())] for g in groups.values()]
+    )
+    assert merged == pytest.approx(expected, abs=0.01)
+
+    smaller = np.minimum.outer(boxes.areas(merged), boxes.areas(merged))
+    rivals = boxes.overlaps(merged, merged) > boxes.OVERLAP
+    rivals |= boxes.intersections(merged, merged) > boxes.INSIDE * smaller
+    beaten = (rivals & (merged[:, 4] > merged[:, 4, None])).any(1)
+    boxes.suppress(merged)
+    assert beaten.any()
+    assert merged[:, 4] == pytest.approx(expected[:, 4] - boxes.PENALTY * beaten, abs=0.01)
+
+
+def test_mirrored_trees_score_a_picture_and_its_mirror_image_alike(rng):
+    image, node = noise_picture(rng, 128, 129).bgr, reference.random_node(rng, 256)
+    rows, columns = node.window.tolist()
+    windows = [
+        window_at(build_mipmap(ArrayPicture(own)), 64, 64, 4, rows + 4, columns + 4)
+        for own in (image, image[:, ::-1])
+    ]
+    windows = np.array(windows)[:, :, 2:-2, 2:-2].copy()
+    assert np.ptp(group_scores(node, windows).sum(1)) > 0
+    assert np.ptp(group_scores(with_mirrored_trees(node), windows).sum(1)) == 0
 
 
 def test_the_split_search_finds_the_least_loss(rng):

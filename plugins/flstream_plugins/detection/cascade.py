@@ -7,7 +7,7 @@ import numpy as np
 from flstream.jit import kernel
 from flstream.modelfile import checked_array
 from flstream.stage import Arrays
-from flstream_plugins.detection.boxes import best_first, suppress
+from flstream_plugins.detection.boxes import best_first, merge, suppress
 from flstream_plugins.detection.node import REJECTED, Node, node_arrays, read_node
 from flstream_plugins.detection.pyramid import Pyramid, finest_step
 from flstream_plugins.detection.scan import propose
@@ -17,7 +17,8 @@ from flstream_plugins.detection.verify import verify
 # A 640x480 frame's best 64 proposals are verified, and in a crowd up to 384 strong ones. So no scene
 # costs more than a known amount for its size.
 CELLS_PER_PROPOSAL, FEWEST_PROPOSALS, CROWD_ALLOWANCE = 330, 64, 6
-UNCALIBRATED = np.zeros(4)
+USUAL_HEIGHT = 100
+UNCALIBRATED = np.zeros(5)
 
 
 class Detector(NamedTuple):
@@ -26,7 +27,7 @@ class Detector(NamedTuple):
     """Most objects get at least this from the first node."""
     verifier: Forest
     calibration: np.ndarray
-    """float32 (4,): each node's weight, then the slope and offset from the pooled sum to log-odds."""
+    """float32 (5,): the weights of each node's score and of log height; the slope and offset to log-odds."""
 
     @classmethod
     def of(cls, first: Node, strong_score: int, second: Node, calibration: np.ndarray = UNCALIBRATED) -> Self:
@@ -36,7 +37,7 @@ class Detector(NamedTuple):
     def read(cls, arrays: Arrays, prefix: str) -> Self:
         first, second = read_node(arrays, f"{prefix}scan."), read_node(arrays, f"{prefix}verify.")
         (strong_score,) = checked_array(arrays, f"{prefix}strong_score", np.int32, (1,), REJECTED, -REJECTED)
-        calibration = checked_array(arrays, f"{prefix}calibration", np.float32, (4,), -1e6, 1e6)
+        calibration = checked_array(arrays, f"{prefix}calibration", np.float32, (5,), -1e6, 1e6)
         return cls.of(first, int(strong_score), second, calibration)
 
     def arrays(self, prefix: str) -> Arrays:
@@ -62,11 +63,15 @@ def best_proposals(pyramid: Pyramid, level: int, detector: Detector) -> np.ndarr
     for row in range(len(found)):
         strong += found[row, 4] >= detector.strong_score
     order = best_first(found)[: min(max(limit, strong), CROWD_ALLOWANCE * limit)]
-    best = np.empty((len(order), 5), np.float32)
-    for row in range(len(order)):
+    # They stay in the order of the scan, which the cache prefers.
+    is_chosen, size = np.zeros(len(found), np.bool_), 0
+    for row in order:
+        is_chosen[row] = True
+    for row in range(len(found)):
         for column in range(5):
-            best[row, column] = found[order[row], column]
-    return best
+            found[size, column] = found[row, column]
+        size += is_chosen[row]
+    return found[:size]
 
 
 @kernel
@@ -80,11 +85,15 @@ def find_objects(pyramid: Pyramid, level: int, detector: Detector) -> np.ndarray
         row, out = verified[index], found[size]
         for side in range(4):
             out[side] = min(max(row[side], 0.0), bounds[1 + side % 2])
-        out[4], out[5], out[6] = weights[0] * row[4] + weights[1] * row[5], row[4], row[5]
+        out[4] = (
+            weights[0] * row[4] + weights[1] * row[5] + weights[2] * np.log((row[3] - row[1]) / USUAL_HEIGHT)
+        )
+        out[5], out[6] = row[4], row[5]
         size += row[5] != REJECTED and out[2] > out[0] and out[3] > out[1]
-    found = suppress(found[:size])
+    found = merge(found[:size])
+    suppress(found)
     for index in range(len(found)):
-        found[index, 4] = weights[2] * found[index, 4] + weights[3]
+        found[index, 4] = weights[3] * found[index, 4] + weights[4]
     return found
 
 

@@ -88,16 +88,17 @@ class _Memory(threading.local):
     """Reused buffers: touching fresh pages would cost more than filling them."""
 
     def __init__(self) -> None:
-        self.spare: list[bytearray] = []
+        self.spare: list[np.ndarray] = []
         self.shape = (0, 0)
         self.workspace: Workspace | None = None
 
     def lease(self, size: int) -> np.ndarray:
         """An array whose memory comes back here once it and every view of it are gone."""
-        memory = self.spare.pop() if self.spare else bytearray()
-        if len(memory) < size:
-            memory = bytearray(size)
-        array = np.frombuffer(memory, np.uint8)
+        memory = self.spare.pop() if self.spare else None
+        if memory is None or len(memory) < size:
+            memory = np.empty(size, np.uint8)
+        # Through a memoryview, so that numpy makes views of `array` refer to it and not to `memory`.
+        array = np.frombuffer(memory.data, np.uint8)
         weakref.finalize(array, self.spare.append, memory)
         return array
 

@@ -6,8 +6,8 @@ In a plane, a cell of one window lies next to the same cell of the next, as `sco
 import numpy as np
 
 from flstream.jit import inlined, kernel
-from flstream.simd import any_lane, load, store
-from flstream_plugins.detection.channels import CELL, plane_pitch
+from flstream.simd import any_lane, load, prefetch, store
+from flstream_plugins.detection.channels import CELL, PLANES, plane_pitch
 from flstream_plugins.detection.node import REJECTED
 from flstream_plugins.detection.pyramid import PADDING, Pyramid
 from flstream_plugins.detection.regression import regress_box
@@ -25,8 +25,12 @@ def score_level(pyramid: Pyramid, level: int, scanner: Forest, scores: np.ndarra
     if rows < node.window[0] or columns < node.window[1]:
         return 0
     count = (rows - node.window[0] + 1) * columns - node.window[1] + 1
-    offsets, floors = cell_offsets(node.cells, plane_pitch(rows, columns), columns, np.int64(1)), node.floors
+    pitch, below = plane_pitch(rows, columns), node.window[0] * columns
+    offsets, floors = cell_offsets(node.cells, pitch, columns, np.int64(1)), node.floors
     for block in range(0, count, LANES):
+        # The trees read too many rows at once for the CPU to foresee the next.
+        for plane in range(block // LANES % 2, PLANES, 2):
+            prefetch(channels, start + plane * pitch + block + below)
         store(scores, block, score_block(channels, start + block, offsets, words, floors))
     return count
 

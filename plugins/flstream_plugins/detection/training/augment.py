@@ -5,7 +5,7 @@ from functools import cache
 import cv2
 import numpy as np
 
-GREY_SHARE = 0.25
+UNTOUCHED_SHARE, GREY_SHARE = 0.4, 0.3
 NOISE_SIDE = 1024
 _LUMA_WEIGHTS = np.array([0.114, 0.587, 0.299])
 
@@ -27,6 +27,8 @@ def _noise(strength: int) -> np.ndarray:
 
 def degraded(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Vary colour, exposure, focus, noise and compression. `image` is at most NOISE_SIDE a side."""
+    if rng.random() < UNTOUCHED_SHARE:
+        return image
     saturation = 0 if rng.random() < GREY_SHARE else rng.uniform(0.6, 1.3)
     # Infrared sees colours with other brightnesses than the eye does.
     towards = rng.dirichlet(8 * _LUMA_WEIGHTS + 0.5)

@@ -21,7 +21,7 @@ from flstream_plugins.detection.trees import cell_offsets
 BINS = 128
 PAIRS_PER_TASK = 128
 # A mislabelled sample would otherwise come to outweigh all the others.
-LARGEST_SHARE = 1 / 2000
+LARGEST_SHARE = 1 / 500
 LEAF_SMOOTHING = 1e-3
 
 

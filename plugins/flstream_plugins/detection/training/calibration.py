@@ -18,9 +18,11 @@ from flstream_plugins.detection.scoring import FALSE_ALARM, HIT, IGNORED, Matche
 from flstream_plugins.detection.training.plan import Plan
 from flstream_plugins.detection.training.trainer import SCAN, VERIFY
 
-UNITS = np.array([SCAN.unit, VERIFY.unit])
 # Log-odds are divided by this before agreeing proposals pool them, so that weaker ones count too.
 POOLING_TEMPERATURE = 3.0
+# Small windows are many, and so give more false alarms. This is not fitted, since the fit would
+# learn the sizes in the photos, and a camera's are different.
+SIZE_WEIGHT = 0.5
 # With few pictures the fit stays near its prior, which is what large sets give.
 PRIOR_WEIGHTS, PRIOR_OFFSET = np.array([0.5, 1.5]), -4.0
 WEIGHT_SPREAD, OFFSET_SPREAD = 0.3, 2.0
@@ -61,15 +63,17 @@ def calibrated(
 ) -> tuple[Detector, dict[str, float]]:
     """Return the detector with its calibration, and its accuracy on `samples`."""
 
+    # Mirrored trees double the second node's sum.
+    units = np.array([SCAN.unit, VERIFY.unit / (1 + plan.flip)])
+
     def with_calibration(weights: np.ndarray, slope: float = 1, offset: float = 0) -> Detector:
-        return detector._replace(
-            calibration=np.array([*weights * UNITS / POOLING_TEMPERATURE, slope, offset], np.float32)
-        )
+        evidence = np.r_[weights * units, SIZE_WEIGHT] / POOLING_TEMPERATURE
+        return detector._replace(calibration=np.r_[evidence, slope, offset].astype(np.float32))
 
     scores, pictures = zip(
         *pool.map(partial(_run, with_calibration(PRIOR_WEIGHTS), plan), samples), strict=True
     )
-    weights = _fit(np.vstack(scores) * UNITS, pictures, PRIOR_WEIGHTS)[:2]
+    weights = _fit(np.vstack(scores) * units, pictures, PRIOR_WEIGHTS)[:2]
     pictures = [matches for _, matches in pool.map(partial(_run, with_calibration(weights), plan), samples)]
     pooled = np.concatenate([matches.scores for matches in pictures])
     result = curve(pictures)

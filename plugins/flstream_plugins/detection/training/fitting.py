@@ -3,7 +3,7 @@
 import numpy as np
 import scipy.linalg
 
-from flstream_plugins.detection.channels import CHANNELS, FIRST_SMOOTH
+from flstream_plugins.detection.channels import CHANNELS, FIRST_SHARP, FIRST_SMOOTH, ORIENTATIONS, ZERO_PLANE
 from flstream_plugins.detection.node import SPAN, SPLITS, Node, box_weights_shape
 from flstream_plugins.detection.training.boosting import group_scores
 
@@ -46,6 +46,20 @@ def with_floors(
         floors[group] = min(np.partition(traces[:, group], allowed)[allowed], enough[group]) - 1
         traces = traces[traces[:, group] > floors[group]]
     return node._replace(floors=floors)
+
+
+def with_mirrored_trees(node: Node) -> Node:
+    """Add each tree's mirror image: a second look at every window, with no second cut."""
+    mirrored_channels = np.r_[-np.arange(ORIENTATIONS) % ORIENTATIONS, ORIENTATIONS:CHANNELS]
+    planes = np.r_[ZERO_PLANE, FIRST_SHARP + mirrored_channels, FIRST_SMOOTH + mirrored_channels]
+    plane, row, column = np.moveaxis(node.cells, -1, 0)
+    mirrored = np.stack([planes[plane], row, node.window[1] - 1 - column], -1).astype(np.uint8)
+    thresholds, leaves, floors = (
+        np.concatenate([own, own]) for own in (node.thresholds, node.leaves, node.floors)
+    )
+    return node._replace(
+        cells=np.concatenate([node.cells, mirrored]), thresholds=thresholds, leaves=leaves, floors=floors
+    )
 
 
 def strong_score(node: Node, positives: np.ndarray) -> int:

@@ -7,7 +7,7 @@ import numpy as np
 from flstream.images import read_image
 from flstream.picture import ArrayPicture
 from flstream_plugins.detection.annotations.sample import Sample
-from flstream_plugins.detection.boxes import areas, intersections, overlaps, sized_about_centres
+from flstream_plugins.detection.boxes import areas, in_window_shape, intersections, overlaps
 from flstream_plugins.detection.cascade import Detector, best_proposals
 from flstream_plugins.detection.channels import CELL, PLANES, plane_pitch
 from flstream_plugins.detection.node import REJECTED
@@ -21,6 +21,8 @@ from flstream_plugins.detection.verify import frame_box, verify
 VIEW_SIDE = 640
 # Below the 0.5 that counts as a hit, so that near misses teach nothing either way.
 NEGATIVE_OVERLAP = 0.45
+# Most windows are small. If most negatives were too, fine detail alone would pass for an object.
+FIRST_LEVELS = (0, 2, 4, 5)
 
 
 class View(NamedTuple):
@@ -49,16 +51,11 @@ def random_view(sample: Sample, label: str, most_zoom: float, flip: bool, rng: n
     return View(pyramid, boxes[~ignored], boxes[ignored], sample.protocol.min_height * zoom, sample.complete)
 
 
-def _framed(boxes: np.ndarray, extent: np.ndarray) -> np.ndarray:
-    """The boxes in the window's shape."""
-    sizes = boxes[:, 2:4] - boxes[:, :2]
-    cell = sizes[:, 1] / extent[0] if extent[0] >= extent[1] else sizes[:, 0] / extent[1]
-    return sized_about_centres(boxes, cell * extent[1], cell * extent[0])
-
-
 def _is_background(view: View, boxes: np.ndarray, extent: np.ndarray) -> np.ndarray:
     size = areas(boxes)[:, None]
-    overlap = np.maximum(overlaps(boxes, view.objects), overlaps(boxes, _framed(view.objects, extent)))
+    overlap = np.maximum(
+        overlaps(boxes, view.objects), overlaps(boxes, in_window_shape(view.objects, extent))
+    )
     clear = (overlap < NEGATIVE_OVERLAP).all(1) & (overlaps(boxes, view.ignored) < NEGATIVE_OVERLAP / 2).all(
         1
     )
@@ -103,8 +100,8 @@ def verify_negatives(
 ) -> list[tuple[float, np.ndarray]]:
     """The `count` background proposals that the second node likes best, with its scores."""
     node, mipmap = detector.verifier.node, view.pyramid.mipmap
-    proposals = best_proposals(view.pyramid, 0, detector)
-    proposals = proposals[_is_background(view, _framed(proposals, node.extent), node.extent)]
+    proposals = best_proposals(view.pyramid, int(rng.choice(FIRST_LEVELS)), detector)
+    proposals = proposals[_is_background(view, in_window_shape(proposals, node.extent), node.extent)]
     scores = verify(mipmap, proposals, detector.verifier)[:, 5] + rng.random(len(proposals))
     return [
         (

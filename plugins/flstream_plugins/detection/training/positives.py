@@ -7,10 +7,13 @@ import numpy as np
 
 from flstream.picture import ArrayPicture
 from flstream.simd import SLACK
+from flstream_plugins.detection.boxes import in_window_shape, overlaps
+from flstream_plugins.detection.cascade import Detector
 from flstream_plugins.detection.channels import CELL, PLANES, new_workspace, plane_pitch
 from flstream_plugins.detection.mipmap import Mipmap
 from flstream_plugins.detection.node import Node
-from flstream_plugins.detection.pyramid import build_mipmap, finest_step
+from flstream_plugins.detection.pyramid import build_mipmap, build_pyramid, finest_step
+from flstream_plugins.detection.scan import propose
 from flstream_plugins.detection.training.augment import degraded, resized
 from flstream_plugins.detection.training.fitting import box_changes
 from flstream_plugins.detection.verify import cut_window, frame_box
@@ -19,8 +22,7 @@ from flstream_plugins.detection.verify import cut_window, frame_box
 CONTEXT_CELLS = 5
 LARGEST_CELL = 3 * CELL
 TILT_DEGREES, STRETCH = 3.5, 0.07
-# How far the first node's boxes are off, in its cells and in log size.
-PROPOSAL_SHIFT, PROPOSAL_SCALE = (0.25, 0.3), 0.04
+POSITIVE_OVERLAP = 0.6
 # Normalising and smoothing each reach one cell outwards.
 RING = 2
 
@@ -88,22 +90,25 @@ def _example(
     return Example(window[:, ring : ring + rows, ring : ring + columns], change)
 
 
-def examples(
-    cutout: Cutout, first: Node, second: Node, flip: bool, rng: np.random.Generator
-) -> tuple[Example, Example]:
-    """One variation of the object, in a window for each node."""
-    image, box = _varied(cutout, first.extent, flip, rng)
-    mipmap = build_mipmap(ArrayPicture(image))
-    x, y, cell = frame_box(box, first.extent)
+def scan_example(node: Node, flip: bool, cutout: Cutout, rng: np.random.Generator) -> Example:
+    """A variation of the object, in the pyramid's window that lies nearest, or now and then the next."""
+    image, box = _varied(cutout, node.extent, flip, rng)
+    x, y, cell = frame_box(box, node.extent)
+    cell = CELL * max(1.0, finest_step(cell * np.exp(rng.normal(0, 0.03)), 1))
+    middle = node.window[::-1] / 2
+    x, y = (np.round(np.array([x, y]) / cell - middle + rng.normal(0, 0.12, 2)) + middle) * cell
+    return _example(build_mipmap(ArrayPicture(image)), node, x, y, cell, RING, box)
 
-    # The pyramid's window that lies nearest the object, or now and then a neighbour of it.
-    level_cell = CELL * max(1.0, finest_step(cell * np.exp(rng.normal(0, 0.03)), 1))
-    middle = first.window[::-1] / 2
-    on_grid = (
-        np.round(np.array([x, y]) / level_cell - middle + rng.normal(0, 0.12, 2)) + middle
-    ) * level_cell
-    scanned = _example(mipmap, first, on_grid[0], on_grid[1], level_cell, RING, box)
 
-    dx, dy = rng.normal(0, PROPOSAL_SHIFT) * cell
-    fine_cell = frame_box(box, second.extent)[2] * np.exp(rng.normal(0, PROPOSAL_SCALE))
-    return scanned, _example(mipmap, second, x + dx, y + dy, fine_cell, 0, box)
+def verify_example(detector: Detector, flip: bool, cutout: Cutout, rng: np.random.Generator) -> Example:
+    """A variation of the object, framed by one of the first node's proposals, or else by its own box."""
+    extent, node = detector.scanner.node.extent, detector.verifier.node
+    image, box = _varied(cutout, extent, flip, rng)
+    pyramid = build_pyramid(ArrayPicture(image), max(1.0, finest_step(0.8 * frame_box(box, extent)[2], 1)))
+    proposals = propose(pyramid, 0, detector.scanner)
+    near = (
+        overlaps(in_window_shape(proposals, extent), in_window_shape(box[None], extent))[:, 0]
+        > POSITIVE_OVERLAP
+    )
+    chosen = rng.choice(proposals[near, :4]).astype(float) if near.any() else box
+    return _example(pyramid.mipmap, node, *frame_box(chosen, node.extent), 0, box)

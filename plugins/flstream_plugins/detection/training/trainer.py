@@ -9,9 +9,8 @@ import heapq
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, TypeVar
 
 import numpy as np
@@ -24,10 +23,22 @@ from flstream_plugins.detection.cascade import Detector
 from flstream_plugins.detection.channels import CELL, PLANES
 from flstream_plugins.detection.node import GROUP, HIGHEST_SCORE, LOWEST_SCORE, Node
 from flstream_plugins.detection.training.boosting import Boosting, add_trees
-from flstream_plugins.detection.training.fitting import empty_node, strong_score, with_floors, with_regressor
+from flstream_plugins.detection.training.fitting import (
+    empty_node,
+    strong_score,
+    with_floors,
+    with_mirrored_trees,
+    with_regressor,
+)
 from flstream_plugins.detection.training.negatives import View, random_view, scan_negatives, verify_negatives
 from flstream_plugins.detection.training.plan import Plan
-from flstream_plugins.detection.training.positives import Cutout, cut_out, examples
+from flstream_plugins.detection.training.positives import (
+    Cutout,
+    Example,
+    cut_out,
+    scan_example,
+    verify_example,
+)
 from flstream_plugins.detection.trees import Forest
 
 log = logging.getLogger(__name__)
@@ -35,26 +46,18 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 SCAN = Boosting(shrinkage=0.4, unit=1 / 40, pairs=2048, draw=8192, trees_per_draw=4)
-VERIFY = Boosting(shrinkage=0.2, unit=1 / 128, pairs=512, draw=8192, trees_per_draw=64)
+VERIFY = Boosting(shrinkage=0.2, unit=1 / 128, pairs=768, draw=8192, trees_per_draw=64)
 SCAN_MARGIN, VERIFY_MARGIN = 1.5, 2
 VERIFY_ZOOM = 2
 # Trees to add; the share of object windows that they may reject (an object has several); and the
 # share of background windows below which rejecting more is not worth the risk.
 SCAN_ROUNDS = ((12, 0.05, 0.02), (36, 0.05, 0.1), (80, 0.04, 0.2), (128, 0.04, 0.3))
-# The second node's negatives pass only the first rounds' floors, so that even an easy class has enough.
+# The second node's samples pass only the first rounds' floors, so that even an easy class has enough.
 MINING_GROUPS = (12 + 36) // GROUP
 # Shares of the final number of trees.
 VERIFY_ROUNDS = (1 / 16, 1 / 4, 1)
 FEWEST_NEGATIVES = 50
 TASKS_IN_FLIGHT = 256
-
-
-@dataclass
-class _Positives:
-    windows: np.ndarray
-    changes: np.ndarray
-    unseen: np.ndarray
-    """More windows, for the floors."""
 
 
 class Trainer:
@@ -69,10 +72,21 @@ class Trainer:
         """Return the detector, not yet calibrated."""
         first = empty_node(self._plan.extent, SCAN_MARGIN)
         second = empty_node(VERIFY_ZOOM * self._plan.extent, VERIFY_MARGIN)
-        coarse, fine = self._positives(first, second)
-        first = self._train_scan(with_regressor(first, coarse.windows, coarse.changes), coarse)
-        second = self._train_verify(first, with_regressor(second, fine.windows, fine.changes), fine)
-        return Detector.of(first, strong_score(first, coarse.unseen), second)
+        plan, cutouts = self._plan, self._cutouts()
+        count = plan.positives
+        # The last quarter is kept from boosting, to set the floors.
+        windows, changes = self._positives(
+            "scan", first, partial(scan_example, first, plan.flip), cutouts, count * 5 // 4
+        )
+        first = self._train_scan(with_regressor(first, windows, changes), windows[:count], windows[count:])
+        strong = strong_score(first, windows[count:])
+
+        lenient = first._replace(floors=first.floors.copy())
+        lenient.floors[MINING_GROUPS:] = LOWEST_SCORE
+        example = partial(verify_example, Detector.of(lenient, strong, second), plan.flip)
+        windows, changes = self._positives("verify", second, example, cutouts, count)
+        second = self._train_verify(lenient, with_regressor(second, windows, changes), windows)
+        return Detector.of(first, strong, with_mirrored_trees(second) if plan.flip else second)
 
     def _each(
         self, title: str, work: Callable[[Any, np.random.Generator], T], items: Sequence[Any]
@@ -89,33 +103,26 @@ class Trainer:
         """`count` of the items, each as often as any other."""
         return [items[i] for i in np.resize(self._rng.permutation(len(items)), count).tolist()]
 
-    def _positives(self, first: Node, second: Node) -> list[_Positives]:
+    def _cutouts(self) -> list[Cutout]:
         plan = self._plan
 
         def cut(sample: Sample, _: np.random.Generator) -> list[Cutout]:
             image = read_image(sample.path)
-            return [cut_out(image, box, first.extent) for box in plan.usable_boxes(sample)]
+            return [cut_out(image, box, plan.extent.astype(np.float32)) for box in plan.usable_boxes(sample)]
 
         pictures = self._repeated(self._with_objects, len(self._with_objects))
-        cutouts = list(
-            islice((c for found in self._each("reading", cut, pictures) for c in found), plan.objects)
-        )
-        count = plan.positives + plan.positives // 4
-        windows = [np.empty((count, PLANES, *node.window), np.uint8) for node in (first, second)]
-        changes = np.empty((2, count, 4))
-        varied = self._each(
-            "jittering",
-            lambda cutout, rng: examples(cutout, first, second, plan.flip, rng),
-            self._repeated(cutouts, count),
-        )
-        for index, pair in enumerate(varied):
-            for node, example in enumerate(pair):
-                windows[node][index], changes[node, index] = example
-        seen = plan.positives
-        return [
-            _Positives(own[:seen], change[:seen], own[seen:])
-            for own, change in zip(windows, changes, strict=True)
-        ]
+        return list(islice(chain.from_iterable(self._each("reading", cut, pictures)), plan.objects))
+
+    def _positives(
+        self, title: str, node: Node, example: Callable[..., Example], cutouts: list[Cutout], count: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """`count` windows on the objects, and their regression targets."""
+        windows, changes = np.empty((count, PLANES, *node.window), np.uint8), np.empty((count, 4))
+        for index, made in enumerate(
+            self._each(f"{title}, jittering", example, self._repeated(cutouts, count))
+        ):
+            windows[index], changes[index] = made
+        return windows, changes
 
     def _mine(
         self, title: str, harvest: Callable[[View, np.random.Generator], list[T]], views: int
@@ -126,9 +133,7 @@ class Trainer:
         def work(sample: Sample, rng: np.random.Generator) -> list[T]:
             return harvest(random_view(sample, plan.label, zoom, plan.flip, rng), rng)
 
-        # A third of the views are of pictures with objects, whose parts and surroundings are the hardest negatives.
-        pictures = self._repeated(self._samples, views - views // 3) + self._repeated(self._with_objects, views // 3)
-        for found in self._each(title, work, pictures):
+        for found in self._each(title, work, self._repeated(self._samples, views)):
             yield from found
 
     def _boost(
@@ -154,7 +159,7 @@ class Trainer:
         advance = partial(self._progress.advance, task)
         return add_trees(node, windows, positive, trees, settings, self._rng, self._pool, advance)
 
-    def _train_scan(self, node: Node, positives: _Positives) -> Node:
+    def _train_scan(self, node: Node, positives: np.ndarray, unseen: np.ndarray) -> Node:
         plan = self._plan
         for number, (trees, loss, spared) in enumerate(SCAN_ROUNDS, 1):
             # Survivors are plentiful at first, and rarer with each round.
@@ -165,23 +170,20 @@ class Trainer:
             if number > 1 and len(negatives) < FEWEST_NEGATIVES:
                 break
             groups = len(node.floors)
-            node = self._boost(f"scan {number}, boosting", node, positives.windows, negatives, trees, SCAN)
-            node = with_floors(node, groups, positives.unseen, loss, np.array(negatives), spared)
+            node = self._boost(f"scan {number}, boosting", node, positives, negatives, trees, SCAN)
+            node = with_floors(node, groups, unseen, loss, np.array(negatives), spared)
         return node
 
-    def _train_verify(self, first: Node, empty: Node, positives: _Positives) -> Node:
+    def _train_verify(self, first: Node, empty: Node, positives: np.ndarray) -> Node:
         plan, node = self._plan, empty
         negatives: list[np.ndarray] = []
-        wanted, lenient = plan.negatives // 2, first._replace(floors=first.floors.copy())
-        lenient.floors[MINING_GROUPS:] = LOWEST_SCORE
+        wanted = plan.negatives // 2
         for number, share in enumerate(VERIFY_ROUNDS, 1):
             # The first round takes the first node's errors as they come; later ones keep the hardest.
             views, spare = (plan.views // 2, 1) if number == 1 else (plan.views, 3)
-            detector, each = Detector.of(lenient, HIGHEST_SCORE, node), -(-spare * wanted // views)
+            detector, each = Detector.of(first, HIGHEST_SCORE, node), -(-spare * wanted // views)
             mined = self._mine(f"verify {number}, mining", partial(verify_negatives, detector, each), views)
             negatives += [window for _, window in heapq.nlargest(wanted, mined, key=lambda found: found[0])]
             trees = VERIFY.trees_per_draw * max(1, round(plan.trees * share / VERIFY.trees_per_draw))
-            node = self._boost(
-                f"verify {number}, boosting", empty, positives.windows, negatives, trees, VERIFY
-            )
+            node = self._boost(f"verify {number}, boosting", empty, positives, negatives, trees, VERIFY)
         return node
