@@ -48,6 +48,7 @@ async def _from_socket(address: str, wanted: dict[str, list[str]], token: str | 
             )
         else:
             url = URL(address)
+            token = url.query.get("token", token)
             reader, writer = await asyncio.open_connection(url.host, url.port, limit=LONGEST_MESSAGE)
     try:
         writer.write(json.dumps({**wanted, "token": token}).encode() + b"\n")

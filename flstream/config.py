@@ -20,13 +20,14 @@ from pydantic import (
 
 from flstream.credentials import is_url, parse_address
 from flstream.errors import FlstreamError, suggestion
+from flstream.files import home_expanded
 from flstream.registry import DEFAULT_MODEL, MODELS, registered
 from flstream.validation import Settings, validated
 from flstream.yamlfile import read_yaml
 
 MAX_CAMERAS = 1024
 WEBCAM = re.compile(r"[0-9]{1,3}|/dev/(video[0-9]+|v4l/.+)")
-_VARIABLE = re.compile(r"\$\{(\w+)\}")
+_VARIABLE = re.compile(r"\$\{(\w+)(\}|:?-[^}]*\})")
 
 Values = dict[str, Any]
 S = TypeVar("S", bound=Settings)
@@ -34,7 +35,7 @@ S = TypeVar("S", bound=Settings)
 
 def _beside_config(path: str | Path, info: ValidationInfo) -> Path:
     """A relative path in a config file starts from that file's folder."""
-    return (info.context or Path()) / Path(path).expanduser()
+    return (info.context or Path()) / home_expanded(path)
 
 
 def _as_list(value: Any) -> Any:
@@ -218,6 +219,8 @@ def _expanded(value: Any, path: Path) -> Any:
     """Replace each ${NAME} with that environment variable."""
 
     def look_up(match: re.Match[str]) -> str:
+        if match[2] != "}":
+            raise FlstreamError(f"{path}: ${{{match[1]}}} cannot have a default value")
         if match[1] not in os.environ:
             raise FlstreamError(f"{path}: the environment variable {match[1]} is not set")
         return os.environ[match[1]]

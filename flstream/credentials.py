@@ -4,17 +4,20 @@ import re
 from typing import NamedTuple
 from urllib.parse import quote, unquote
 
+from flstream.errors import FlstreamError
+
 MASK = "***"
 _URL = re.compile(r"(?P<scheme>[a-z][a-z0-9+.-]*)://(?P<rest>.*)", re.IGNORECASE | re.DOTALL)
-# An @ after this is in a parameter's value, and ends no login.
-_QUERY_AFTER_HOST = re.compile(r"(?:^|@)(?:\[[^\]]+\]|[\w.-]+)(?::\d+)?(?:/[^?@]*\?|\?|/(?=user))[\w.-]+=")
+_HOST = r"(?:\[[^\]]+\]|[\w.-]+)(?::\d*)?"
 # Some cameras take credentials as parameters, in the query or in the path itself.
-_SECRET_PARAMETER = re.compile(
-    r"(?<![a-z])((?:user|usr|login|account|pass|pw|token|key|auth|secret|sig|credential)[a-z]*=)([^&;]*)",
-    re.IGNORECASE,
+_SECRET_NAME = r"(?<![a-z])(?:user|usr|login|account|pass|pw|token|key|auth|secret|sig|credential)[a-z]*="
+_SECRET_PARAMETER = re.compile(rf"({_SECRET_NAME})([^&]*)", re.IGNORECASE)
+# An @ after this is in a parameter's value, and ends no login.
+_QUERY_AFTER_HOST = re.compile(
+    rf"(?:^|@){_HOST}(?:/[^?@]*\?[\w.&-]+=|[/?][^@]*?{_SECRET_NAME})", re.IGNORECASE
 )
 _LOGIN_IN_TEXT = re.compile(r"(?<=://)\S*@")
-# Masking a shorter secret everywhere would garble ordinary words, and so give it away.
+# Masking a shorter secret, or a plain word, everywhere would garble ordinary words, and so give it away.
 SHORTEST_MASKED_SECRET = 6
 
 _secrets: set[str] = set()
@@ -30,6 +33,10 @@ class Address(NamedTuple):
 
 def is_url(text: str) -> bool:
     return _URL.match(text) is not None
+
+
+def may_hold_credentials(text: str) -> bool:
+    return ":" in text.rpartition("@")[0] or _SECRET_PARAMETER.search(text) is not None
 
 
 def _split_login(rest: str) -> tuple[str, str]:
@@ -66,6 +73,10 @@ def parse_address(url: str, username: str | None = None, password: str | None = 
     parts = _URL.match(url)
     assert parts is not None
     scheme, (login, location) = parts["scheme"].lower(), _split_login(parts["rest"])
+    if not re.match(rf"{_HOST}(?:[/?#]|$)", location):
+        raise FlstreamError(
+            f"a {scheme}:// source has no valid host; expected {scheme}://USER:PASSWORD@HOST:PORT/PATH"
+        )
     user, _, secret = login.partition(":")
     user = _escaped(user) if username is None else quote(username, safe="")
     secret = _escaped(secret) if password is None else quote(password, safe="")
@@ -83,7 +94,8 @@ def parse_address(url: str, username: str | None = None, password: str | None = 
 
 
 def remember_secret(secret: str) -> None:
-    _secrets.update(form for form in (secret, unquote(secret)) if len(form) >= SHORTEST_MASKED_SECRET)
+    forms = (form for form in (secret, unquote(secret)) if len(form) >= SHORTEST_MASKED_SECRET)
+    _secrets.update(form for form in forms if not re.fullmatch("[a-z]+", form))
 
 
 def scrub(text: str) -> str:

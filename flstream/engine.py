@@ -47,6 +47,7 @@ class Engine:
         self.metrics = Metrics()
         self.hub = Hub(self.metrics, config.server.subscriber_queue)
         self.cameras: dict[str, Camera] = {}
+        self._routes: dict[str, Route] = {}
         self.pipelines: dict[str, list[Hop]] = {}
         self._scheduler = Scheduler(
             config.workers or usable_cores(), self.metrics, partial(self._soon, self._publish)
@@ -61,7 +62,8 @@ class Engine:
             for label in (label for hop in hops for label in hop.classes):
                 self.metrics.detections.labels(name, label)
             metrics = CameraMetrics(self.metrics, name)
-            submit = partial(self._scheduler.submit, self._scheduler.add_route(hops, camera.queue, metrics))
+            self._routes[name] = route = self._scheduler.add_route(hops, camera.queue, metrics)
+            submit = partial(self._scheduler.submit, route)
             self.cameras[name] = Camera(
                 name, camera, metrics, submit, partial(self._soon, self._camera_ended)
             )
@@ -97,8 +99,13 @@ class Engine:
 
     @property
     def failures(self) -> list[str]:
-        """Why recordings could not be read to their end."""
-        return [str(camera.error) for camera in self.cameras.values() if camera.state == "failed"]
+        """Why recordings were not processed whole."""
+        unread = [str(camera.error) for camera in self.cameras.values() if camera.state == "failed"]
+        return unread + [
+            f"a stage failed on {route.lost} frames of {name}"
+            for name, route in self._routes.items()
+            if route.lost
+        ]
 
     def health(self) -> dict[str, Any]:
         cameras = {

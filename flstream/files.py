@@ -7,6 +7,10 @@ from pathlib import Path
 from flstream.errors import FlstreamError
 
 
+def home_expanded(path: str | os.PathLike[str]) -> Path:
+    return Path(os.path.expanduser(path))  # noqa: PTH111 - Path's own method raises for an unknown user
+
+
 def check_writable(path: Path) -> None:
     """Fail now rather than after a long job."""
     if path.is_dir():

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from flstream.errors import FlstreamError, suggestion
+from flstream.files import home_expanded
 from flstream.frame import Detections, Frame
 from flstream.modelfile import Header, read_model
 from flstream.picture import ArrayPicture
@@ -59,7 +60,7 @@ def load(model: str | PathLike[str] = DEFAULT_MODEL, **options: Any) -> Model:
     bundled = registered(MODELS)
     if isinstance(model, str) and model in bundled:
         path = Path(find(MODELS, model))
-    elif not (path := Path(model).expanduser()).is_file():
+    elif not (path := home_expanded(model)).is_file():
         raise FlstreamError(
             f"model {str(model)!r} is neither a file nor a bundled model ({', '.join(bundled)})"
         )

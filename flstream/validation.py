@@ -42,7 +42,14 @@ def _describe(schema: type[BaseModel], problem: Any) -> str:
     path, text = problem["loc"], problem["msg"].removeprefix("Value error, ")
     if problem["type"] == "extra_forbidden":
         *path, key = path
-        text = f"unknown key {key!r}, {suggestion(str(key), _keys_at(schema, path))}"
+        hint = suggestion(str(key), _keys_at(schema, path))
+        # Within braces, YAML reads `password:x`, or what follows a comma in one, as a key with no value.
+        is_stray = problem["input"] is None and not (str(key).isidentifier() and hint.endswith("?"))
+        text = (
+            "stray text; put a space after each colon, and quotes round a value with a comma"
+            if is_stray
+            else f"unknown key {key!r}, {hint}"
+        )
     elif problem["type"] in ("model_type", "dict_type"):
         text = "expected keys with values"
     where = ".".join(map(str, path))

@@ -65,7 +65,7 @@ def read_yaml(path: Path) -> Any:
     except yaml.MarkedYAMLError as error:
         # The error's own text quotes the line, which may hold a password.
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        problem = (error.problem or "").partition(" '")[0]
+        problem = re.sub(r"""\s*(['"]).*\1""", "", error.problem or "")
         hint = (
             "indent with spaces, not tabs"
             if "'\\t'" in str(error.problem)
@@ -74,5 +74,5 @@ def read_yaml(path: Path) -> Any:
         raise FlstreamError(f"{path}, line {line}: not valid YAML ({problem}); {hint}") from None
     except yaml.YAMLError:
         raise FlstreamError(f"{path} is not UTF-8 text; save it as UTF-8") from None
-    except (RecursionError, ValueError):
+    except (RecursionError, ValueError, KeyError, AttributeError):
         raise FlstreamError(f"{path} is nested too deeply, or has a malformed tagged value") from None

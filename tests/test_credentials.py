@@ -22,6 +22,9 @@ from flstream.credentials import parse_address, remember_secret, scrub
         ("rtsp://cam/m?channel=1&p=abc&pass=12", "rtsp://cam/m?channel=1&p=***&pass=***", None),
         ("http://cam/v?pwd=ab&cd&x=1", "http://cam/v?pwd=***&***&x=1", None),
         ("rtsp://cam/user=me_password=ab_channel=1.sdp", "rtsp://cam/user=***", None),
+        ("http://cam:88/v?live&usr=a&pwd=p@ss", "http://cam:88/v?***&usr=***&pwd=***", None),
+        ("rtsp://cam:554/ch=1&user=a&password=p@s;s", "rtsp://cam:554/ch=1&user=***&password=***", None),
+        ("rtsp://a:p@s?w=d@cam/1", "rtsp://cam/1", "rtsp://a:p%40s%3Fw%3Dd@cam/1"),
         ("rtmp://host/live/0123456789abcdef", "rtmp://host/live/***", None),
     ],
 )

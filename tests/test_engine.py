@@ -84,6 +84,7 @@ async def test_a_failing_frame_costs_only_itself(clip, caplog):
     assert all(len(message["labels"]) == 1 for message in messages)
     assert metric(service, "frames_dropped_total", camera="bad", reason="error") == 30
     assert caplog.text.count("odd frame") == 1
+    assert service.engine.failures == ["a stage failed on 30 frames of bad"]
 
 
 async def test_a_result_that_json_cannot_hold_is_dropped(clip):

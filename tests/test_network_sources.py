@@ -185,3 +185,18 @@ async def test_a_recording_on_a_web_server_is_read_like_a_file(clip):
     async with test_utils.TestServer(app) as server:
         url = str(server.make_url(f"/{clip.name}"))
         assert [message["frame"] async for message in flstream.stream(url, models=[])] == list(range(60))
+
+
+async def test_fragmented_mp4_with_no_length_is_live_and_its_flapping_is_logged_once(tmp_path, caplog):
+    data = make_clip(tmp_path / "a.mp4", movflags="frag_keyframe+empty_moov").read_bytes()
+
+    async def behaviour(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(b"HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n" + data)
+        await writer.drain()
+
+    async with fake_cameras.camera(behaviour) as server:
+        async with serving({"a": f"http://127.0.0.1:{server.port}/a.mp4"}) as service:
+            await until(lambda: metric(service, "reconnects_total") >= 3)
+    assert metric(service, "frames_total") >= 120
+    assert caplog.text.count("retrying") == 1

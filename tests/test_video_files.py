@@ -1,3 +1,4 @@
+import subprocess
 import sys
 
 import numpy as np
@@ -8,7 +9,7 @@ from flstream.config import CameraConfig
 from flstream.sources.source import Source
 from flstream.sources.timing import Backlog, Pacer
 from flstream_plugins.detection.boxes import overlaps
-from support import make_clip
+from support import make_clip, require
 
 
 async def run(path, models=("person",)):
@@ -67,6 +68,25 @@ async def test_a_truncated_file_is_an_error(tmp_path, name, muxing):
     clip.write_bytes(clip.read_bytes()[: clip.stat().st_size // 2])
     with pytest.raises(flstream.FlstreamError, match=f"{name}: .*truncated"):
         await run(clip, [])
+
+
+@pytest.mark.parametrize("name", ["a.mkv", "a.mp4", "a.wmv", "a.flv", "a.ts"])
+async def test_sound_that_outlasts_the_picture_is_no_truncation(tmp_path, name):
+    require("ffmpeg")
+    inputs = ["-f", "lavfi", "-i", "testsrc=d=3:r=10:s=64x64", "-f", "lavfi", "-i", "sine=d=8"]
+    subprocess.run(["ffmpeg", "-v", "error", *inputs, "-pix_fmt", "yuv420p", tmp_path / name], check=True)
+    assert len(await run(tmp_path / name, [])) == 30
+
+
+async def test_damage_within_a_file_is_reported_after_the_frames_that_are_whole(tmp_path):
+    clip = make_clip(tmp_path / "a.mp4", movflags="faststart")
+    data = bytearray(clip.read_bytes())
+    data[len(data) // 3 : len(data) // 2] = b"\xff" * (len(data) // 2 - len(data) // 3)
+    clip.write_bytes(data)
+    with pytest.raises(flstream.FlstreamError, match=r"damaged: \d+ of its frames"):
+        async for message in flstream.stream(clip, models=[]):
+            last = message
+    assert last["pts"] == pytest.approx(59 / 30, abs=0.001)
 
 
 @pytest.mark.parametrize(("name", "content"), [("empty.mp4", ""), ("notes.txt", "some words\n" * 500)])

@@ -21,8 +21,9 @@ def check(config: Annotated[Path, typer.Argument(help="A YAML config.")]) -> Non
     engine = Engine(settings)
     for camera in engine.cameras.values():
         camera.source.check_present()
-    if settings.jsonl not in (None, Path("-")):
-        check_writable(Path(str(settings.jsonl)))
+    for path in (settings.jsonl, settings.server.unix_socket):
+        if path is not None and path != Path("-"):
+            check_writable(path)
     for name, camera in engine.cameras.items():
         hops = (
             " > ".join([f"[{hop.queue_name}]", *(stage.name for stage in hop.stages)])

@@ -53,7 +53,7 @@ class Hop:
         started = time.perf_counter()
         try:
             stage.process(frames)
-        except (Exception, SystemExit) as error:
+        except BaseException as error:  # Whatever a plugin raises, the worker must live.
             if len(frames) == 1:
                 self.complain(stage.name, frames[0], error)
                 return []

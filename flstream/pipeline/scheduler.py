@@ -41,6 +41,8 @@ class Route:
     lanes: list[Lane] = field(default_factory=list)
     worked: float = 0.0
     undelivered: int = 0
+    lost: int = 0
+    """Lossless frames on which a stage failed."""
     room: threading.Condition = field(default_factory=threading.Condition)
 
 
@@ -169,6 +171,7 @@ class Scheduler:
             job = lane.running.popleft()
             if not job.succeeded:
                 lane.route.metrics.dropped["error"].inc()
+                lane.route.lost += job.lossless
             elif lane.following:
                 self._enqueue(lane.following, job)
             else:

@@ -26,6 +26,8 @@ FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS = 0.25, 3.0
 FIRST_LOGIN_RETRY_SECONDS, LONGEST_LOGIN_RETRY_SECONDS = 60.0, 900.0
 # Packets count as signs of life for this long without a picture: keyframes can be far apart.
 LONGEST_KEYFRAME_WAIT_SECONDS = 60.0
+# After this long up, a failure counts as a new one.
+STEADY_SECONDS = 10.0
 
 State = Literal["connecting", "up", "down", "ended", "failed"]
 
@@ -48,7 +50,10 @@ class Camera:
         self._stopping = threading.Event()
         self._video: Video | None = None
         self._pacer = Pacer()
-        self._number, self._last_time, self._failures = 0, 0.0, 0
+        self._number, self._last_time, self._up_since = 0, 0.0, 0.0
+        self._failures = self._refusals = 0
+        self._last_cause: str | None = None
+        self._is_news = self.source.kind != "file"
         self._waiting_since: float | None = None
         self._timed_out = False
 
@@ -71,12 +76,24 @@ class Camera:
             interrupt(video.container)
 
     def _set_state(self, state: State, error: str | None = None) -> None:
+        """Logs each cause once, and the return after it, however often a camera flaps."""
+        now = time.perf_counter()
+        if self.state == "up" and now - self._up_since > STEADY_SECONDS:
+            self._failures, self._last_cause = 0, None
         if state == "up":
-            log.info("camera %s is up: %s", self.name, self.source.name)
+            self._up_since, self._refusals = now, 0
+            log.log(
+                logging.INFO if self._is_news else logging.DEBUG,
+                "camera %s is up: %s",
+                self.name,
+                self.source.name,
+            )
+            self._is_news = False
         elif state == "failed":
             log.error("camera %s: %s", self.name, error)
-        elif error and error != self.error:
+        elif error and error != self._last_cause:
             log.warning("camera %s: %s; retrying", self.name, error)
+            self._last_cause, self._is_news = error, True
         self.state, self.error = state, error
         self._metrics.up.set(state == "up")
 
@@ -92,7 +109,7 @@ class Camera:
 
     def _attempt(self) -> float | None:
         """Read the source once. Return how long to wait before the next time, or None if it is over."""
-        self._timed_out, first_number = False, self._number
+        self._timed_out = False
         is_recording = self.source.kind == "file"
         try:
             with Video(self.source) as self._video:
@@ -100,8 +117,6 @@ class Camera:
                 self._read(self._video, is_recording)
             if not is_recording:
                 raise FlstreamError(f"{self.source.name}: the stream ended")
-            if self._number == first_number:
-                raise FlstreamError(f"{self.source.name}: no frame can be decoded")
             return 0 if self._config.loop else None
         except Exception as error:
             if self._stopping.is_set():
@@ -121,10 +136,13 @@ class Camera:
             self._video = self._waiting_since = None
 
     def _retry_delay(self, error: Exception) -> float:
-        growth, self._failures = 2 ** min(self._failures, 16), self._failures + 1
         if isinstance(error, LoginRefused):
-            return min(FIRST_LOGIN_RETRY_SECONDS * growth, LONGEST_LOGIN_RETRY_SECONDS)
-        return min(FIRST_RETRY_SECONDS * growth, LONGEST_RETRY_SECONDS)
+            self._refusals += 1
+            return min(
+                FIRST_LOGIN_RETRY_SECONDS * 2 ** min(self._refusals - 1, 16), LONGEST_LOGIN_RETRY_SECONDS
+            )
+        self._failures += 1
+        return min(FIRST_RETRY_SECONDS * 2 ** min(self._failures - 1, 16), LONGEST_RETRY_SECONDS)
 
     def _read(self, video: Video, is_recording: bool) -> None:
         # HLS delivers seconds of video at a time.
@@ -173,7 +191,6 @@ class Camera:
 
     def _deliver(self, picture: VideoFrame, arrived: float, lossless: bool) -> None:
         if self.state != "up":
-            self._failures = 0
             self._set_state("up")
         self._last_time = max(self._last_time, time.time())
         frame = Frame(

@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Literal, Self
 
 from flstream.config import WEBCAM, CameraConfig
-from flstream.credentials import is_url, parse_address, remember_secret
+from flstream.credentials import is_url, may_hold_credentials, parse_address, remember_secret
 from flstream.errors import FlstreamError, suggestion
+from flstream.files import home_expanded
 
 # The session description names the codec, so nothing is gained by probing. Over TCP, no packet is lost.
 RTSP_OPTIONS = {
@@ -37,7 +38,7 @@ class Source:
     @classmethod
     def file(cls, path: str | Path, options: dict[str, str] | None = None) -> Self:
         # With the prefix, FFmpeg takes no colon in the name for a protocol.
-        return cls("file", str(path), f"file:{Path(path).expanduser()}", options=options or {})
+        return cls("file", str(path), f"file:{home_expanded(path)}", options=options or {})
 
     @classmethod
     def of(cls, camera: CameraConfig) -> Self:
@@ -56,15 +57,13 @@ class Source:
                 return cls("webcam", text, f"{text}:none", "avfoundation", options, camera.timeout)
             device = f"/dev/video{int(text)}" if text.isdigit() else text
             return cls("webcam", device, device, "v4l2", camera.ffmpeg, camera.timeout)
-        if "@" in text and ":" in text.rpartition("@")[0] and not Path(text).exists():
-            raise FlstreamError(
-                f"the source ...@{text.rpartition('@')[2].partition('/')[0]} must start like rtsp://"
-            )
+        if may_hold_credentials(text) and not Path(text).exists():
+            raise FlstreamError("a source that holds a login is no file, so it must start like rtsp://")
         return cls.file(text, camera.ffmpeg)
 
     def check_present(self) -> None:
         """Only a file can be known to be missing for good."""
-        path = Path(self.name).expanduser()
+        path = home_expanded(self.name)
         if self.kind == "file" and (path.is_dir() or not path.exists()):
             raise FlstreamError(
                 f"{self.name}: {'is a folder, not a video' if path.is_dir() else 'no such file'}"

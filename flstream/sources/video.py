@@ -19,6 +19,8 @@ MOST_PIXELS_ON_ONE_THREAD = 2560 * 1440
 DECODER_THREADS = 4
 # A recording may end this much before its stated length, through edit lists or a long last frame.
 LENGTH_TOLERANCE_SECONDS = 1.0
+# For the others, FFmpeg only estimates it.
+FORMATS_WITH_A_LENGTH = ("mov", "matroska", "avi", "asf", "flv")
 
 
 class LoginRefused(FlstreamError):
@@ -60,7 +62,7 @@ def _unknown_host(source: Source) -> str | None:
 
 class Video:
     def __init__(self, source: Source) -> None:
-        self.source = source
+        self.source, self._decoded, self._damaged = source, 0, 0
         source.check_present()
         timeout, started = (source.timeout, None) if source.timeout else None, time.monotonic()
         try:
@@ -100,8 +102,14 @@ class Video:
     @property
     def is_recording(self) -> bool:
         """Whether it has an end: a file, on disk or on a web server."""
-        has_length = bool(self.container.duration) and not self.format.endswith(("_pipe", "image2"))
-        return self.source.kind == "file" or (self.source.name.startswith("http") and has_length)
+        if not self.source.name.startswith("http") or self.source.kind == "file":
+            return self.source.kind == "file"
+        if self.format == "hls":
+            return bool(self.container.duration)
+        is_picture = self.format.endswith(("_pipe", "image2", "jpeg"))
+        # Some live servers state an enormous length instead of none.
+        size = self.container.size or 0
+        return not is_picture and size > 0 and (size < 2**31 - 1 or bool(self.container.duration))
 
     @property
     def frame_interval(self) -> float:
@@ -109,50 +117,46 @@ class Video:
 
     def packets(self) -> Iterator[av.Packet]:
         """The video's packets, then an empty one that drains the decoder."""
-        first = last = None
+        is_recording, end, last = self.is_recording, 0.0, None
         try:
-            for packet in self.container.demux(self._stream):
-                if packet.size:
-                    first, last = first or packet, packet
-                yield packet
+            # A recording's stated length may be that of its sound.
+            for packet in self.container.demux(*([] if is_recording else [self._stream])):
+                if is_recording and (stamp := packet.dts if packet.pts is None else packet.pts) is not None:
+                    end = max(end, (stamp + (packet.duration or 0)) * float(packet.time_base))
+                if packet.stream is self._stream:
+                    last = packet if packet.size else last
+                    yield packet
         except av.FFmpegError as error:
             raise explained(self.source, error) from None
-        if self.is_recording:
-            self._check_whole(first, last)
+        if is_recording and (problem := self._flaw(last, end)):
+            raise FlstreamError(f"{self.source.name}: {problem}")
 
-    def _check_whole(self, first: av.Packet | None, last: av.Packet | None) -> None:
-        stream, name = self._stream, self.source.name
-        if first is None or last is None:
-            raise FlstreamError(f"{name}: truncated: it holds no frames")
+    def _flaw(self, last: av.Packet | None, end: float) -> str | None:
+        if last is None:
+            return "truncated: it holds no frames"
         if last.is_corrupt:
-            raise FlstreamError(f"{name}: truncated: its last frame is incomplete")
-        tick = float(stream.time_base or 0)
-        if self.format == "avi":
-            stated = stream.frames * tick  # For a short AVI, FFmpeg shortens `duration` to match.
-        elif stream.duration:
-            stated = stream.duration * tick
-        else:
-            stated = (self.container.duration or 0) / av.time_base * (len(self.container.streams) == 1)
-        end = last.pts if last.pts is not None else last.dts
-        if end is not None:
-            length = (end + (last.duration or 0) - min(first.pts or 0, 0)) * tick
-            if length < stated - LENGTH_TOLERANCE_SECONDS:
-                raise FlstreamError(f"{name}: truncated: it ends after {length:.1f} of {stated:.1f} s")
+            return "truncated: its last frame is incomplete"
+        stated = (self.container.duration or 0) / av.time_base
+        if self.format == "avi":  # For a short AVI, FFmpeg shortens `duration` to match.
+            stated = self._stream.frames * float(self._stream.time_base or 0)
+        if self.format.startswith(FORMATS_WITH_A_LENGTH) and end < stated - LENGTH_TOLERANCE_SECONDS:
+            return f"truncated: it ends after {end:.1f} of {stated:.1f} s"
+        if not self._decoded:
+            return "no frame can be decoded"
+        return f"damaged: {self._damaged} of its frames cannot be decoded" if self._damaged else None
 
-    @staticmethod
-    def decode(packet: av.Packet) -> list[VideoFrame] | None:
+    def decode(self, packet: av.Packet) -> list[VideoFrame] | None:
         """The frames that this packet completes, or None if it is damaged."""
         try:
-            return packet.decode()
+            frames = self._stream.decode(packet)
         except av.FFmpegError:
+            # A recording cut from a stream may begin between keyframes.
+            self._damaged += self._decoded > 0
             return None
+        self._decoded += len(frames)
+        return frames
 
     def frames(self) -> Iterator[VideoFrame]:
-        """Every frame that can be decoded, and then an error if any could not."""
-        damaged = 0
+        """Every frame that can be decoded, and then an error if the recording is not whole."""
         for packet in self.packets():
-            decoded = self.decode(packet)
-            damaged += decoded is None
-            yield from decoded or ()
-        if damaged:
-            raise FlstreamError(f"{self.source.name}: damaged: {damaged} of its frames cannot be decoded")
+            yield from self.decode(packet) or ()

@@ -53,6 +53,29 @@ LAYOUTS = {
         "",
         {"a.jpg": None, "a.txt": f"\ufeff\r\n{YOLO}\r\n", "classes.txt": "dog\r\ncat\r\n"},
     ),
+    "yolo pose": (
+        "",
+        {
+            "a.jpg": None,
+            "a.txt": "0 .2 .3 .2 .4 .1 .1 2 .9 .9 2",
+            "d.yaml": "names: [cat]\nkpt_shape: [2, 3]",
+        },
+    ),
+    "yolo elsewhere": (
+        "c/d.yaml",
+        {"s/a.jpg": None, "s/a.txt": YOLO, "c/d.yaml": "path: ../s\nnames: [dog, cat]"},
+    ),
+    "yolo and a log": ("", {"a.jpg": None, "a.txt": YOLO, "classes.txt": "dog\ncat", "log.json": "1\n2"}),
+    "yolo orphan": (
+        "",
+        {
+            "images/b/a.jpg": None,
+            "labels/b/a.txt": YOLO,
+            "labels/c/a.txt": "",
+            "labels/a/a.txt": "",
+            "obj.names": "dog\ncat",
+        },
+    ),
     "yolo polygon": ("", {"a.jpg": None, "a.txt": "0 .1 .1 .3 .2 .2 .5", "obj.names": "cat"}),
 }
 
@@ -97,6 +120,22 @@ def test_training_and_scoring_each_take_their_own_split(tmp_path, files):
         (sample,) = read_dataset(tmp_path, splits)
         assert word in str(sample.path.relative_to(tmp_path))
         assert len(sample.annotations) == 1
+
+
+@pytest.mark.parametrize(
+    "lists",
+    [
+        {"ImageSets/Main/trainval.txt": "a", "ImageSets/Main/test.txt": "b"},
+        {"train.txt": "./pics/a.jpg", "val.txt": "C:\\pics\\b.jpg"},
+        {"test.txt": "b.jpg"},
+    ],
+)
+def test_listed_splits_keep_held_out_pictures_from_training(tmp_path, lists):
+    lay_out(tmp_path, {"a.jpg": None, "a.xml": VOC, "b.jpg": None, "b.xml": VOC, **lists})
+    assert [[sample.path.stem for sample in read_dataset(tmp_path, s)] for s in (TRAINING, SCORING)] == [
+        ["a"],
+        ["b"],
+    ]
 
 
 def test_yolo_pictures_with_an_empty_label_file_or_none_are_background(tmp_path):

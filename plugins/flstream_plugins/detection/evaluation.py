@@ -24,7 +24,9 @@ def evaluate(model: Model, data: Path, plot: Path | None) -> dict[str, dict[str,
     samples = read_dataset(data, SCORING)
     present = sorted({annotation.label for sample in samples for annotation in sample.annotations})
     if not (labels := [label for label in model.classes if label in present]):
-        raise FlstreamError(f"the model finds {model.classes}, but the boxes in {data} are of {present[:20]}")
+        raise FlstreamError(
+            f"the model finds {model.classes}, but {data} has only {present[:20]}; names must match"
+        )
 
     def run(sample: Sample) -> list[Matches] | None:
         try:

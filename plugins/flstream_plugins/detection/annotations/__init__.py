@@ -3,83 +3,119 @@
 import logging
 import re
 from collections.abc import Iterator
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 from flstream.errors import FlstreamError
 from flstream.files import read_text
-from flstream.images import files_under
-from flstream_plugins.detection.annotations.coco import read_coco
+from flstream.images import IMAGE_SUFFIXES, files_under
+from flstream.yamlfile import read_yaml
+from flstream_plugins.detection.annotations.coco import NotJson, read_coco
 from flstream_plugins.detection.annotations.pictures import Pictures
 from flstream_plugins.detection.annotations.sample import Sample
 from flstream_plugins.detection.annotations.voc import read_voc
-from flstream_plugins.detection.annotations.yolo import class_names, read_yolo
+from flstream_plugins.detection.annotations.yolo import YAML_SUFFIXES, find_legend, read_yolo
 
 log = logging.getLogger(__name__)
 
-SPLIT_WORD = re.compile(r"(?<![a-z])(train|val|test)(?:ing|id|idation)?(?![a-z])")
-TRAINING, SCORING = ("train",), ("test", "val")
+SPLIT_WORD = re.compile(r"(?<![a-z])(train|val|test)(?:ing|id|idation|val)?(?![a-z])")
+# In order of preference; "" is the pictures in no named split.
+TRAINING, SCORING = ("train", ""), ("test", "val")
 
 
 def read_dataset(data: Path, splits: tuple[str, ...]) -> list[Sample]:
     """Read a folder, a COCO file or a YOLO data.yaml. Of several splits, take the first in `splits`."""
     if not data.exists():
         raise FlstreamError(f"{data} does not exist")
-    root = data if data.is_dir() else data.parent
+    root = _root_of(data)
     pictures = Pictures(root)
-    if not pictures.paths and root.resolve().name.lower().startswith(("annotation", "label")):
-        root = root / ".."
-        pictures = Pictures(root)
+    problems: list[FlstreamError] = []
     try:
-        samples = list(_described(data, root, pictures)) or list(_yolo(root, pictures))
+        samples = list(_described(data, root, pictures, problems)) or list(_yolo(data, root, pictures))
+        listed = _listed_splits(root)
     except OSError as error:
         raise FlstreamError(f"cannot read {error.filename}: {error.strerror}") from error
     if not samples:
-        raise FlstreamError(
-            f"{data} has no pictures with COCO (.json), VOC (.xml) or YOLO (.txt) annotations"
-        )
+        nothing = f"{data} has no pictures with COCO (.json), VOC (.xml) or YOLO (.txt) annotations"
+        raise problems[0] if problems else FlstreamError(nothing)
+    for problem in problems:
+        log.warning("%s; skipping it", problem)
     for sample in samples:
         sample.annotations = [a for a in sample.annotations if a.box[2] > a.box[0] and a.box[3] > a.box[1]]
+        sample.split = (
+            sample.split
+            or _split_in(sample.path.parent.relative_to(root))
+            or listed.get(sample.path.stem, "")
+        )
 
-    present = {sample.split for sample in samples}
-    if len(present) > 1 and (split := next((name for name in splits if name in present), None)):
+    if len({sample.split for sample in samples}) > 1:
+        labelled = {sample.split for sample in samples if sample.annotations}
+        if (split := next((name for name in splits if name in labelled), None)) is None:
+            raise FlstreamError(
+                f"{data} has several splits, but no boxes in one named {splits[0]!r}; name the one to use"
+            )
         samples = [sample for sample in samples if sample.split == split]
-        log.info("%s has several splits; using the %d pictures of %r", data, len(samples), split)
+        log.info("%s has several splits; using %d pictures (%s)", data, len(samples), split or "the rest")
     return samples
 
 
-def _split_of(folder: Path, root: Path) -> str:
-    words = SPLIT_WORD.findall(str(folder.relative_to(root)).lower())
-    return words[-1] if words else ""
+def _root_of(data: Path) -> Path:
+    """The folder that holds the pictures."""
+    root = data if data.is_dir() else data.parent
+    if data.suffix.lower() in YAML_SUFFIXES and data.is_file():
+        settings = read_yaml(data)
+        if isinstance(settings, dict) and (stated := root / str(settings.get("path") or "")).is_dir():
+            root = stated
+    is_annotation_folder = root.resolve().name.lower().startswith(("annotation", "label"))
+    return root / ".." if is_annotation_folder and not any(files_under(root, IMAGE_SUFFIXES)) else root
+
+
+def _split_in(name: Path | str) -> str:
+    return "".join(SPLIT_WORD.findall(str(name).lower())[-1:])
 
 
 def _listed_splits(root: Path) -> dict[str, str]:
-    """VOC's ImageSets: the split of each picture's stem."""
-    lists = (path for name in ("train", "val", "test") for path in root.glob(f"**/ImageSets/Main/{name}.txt"))
-    return {stem: path.stem for path in lists for stem in read_text(path).split()}
+    """The split of each picture's stem, from lists such as VOC's ImageSets/Main/val.txt or YOLO's val.txt."""
+    names = ("trainval", "train", "val", "valid", "test")
+    lists = (
+        path
+        for name in names
+        for folder in ("", "**/ImageSets/Main/")
+        for path in root.glob(f"{folder}{name}.txt")
+    )
+    entries = (
+        (line.strip(), _split_in(path.stem)) for path in lists for line in read_text(path).splitlines()
+    )
+    return {key: split for line, split in entries for key in (line, PureWindowsPath(line).stem)}
 
 
-def _described(data: Path, root: Path, pictures: Pictures) -> Iterator[Sample]:
-    """The samples of every COCO and VOC file."""
+def _described(data: Path, root: Path, pictures: Pictures, problems: list[FlstreamError]) -> Iterator[Sample]:
+    """The samples of every COCO and VOC file. Broken JSON may be neither, and joins `problems`."""
     suffixes = frozenset({".json", ".xml"})
     files = files_under(data, suffixes) if data.is_dir() else [data] * (data.suffix.lower() in suffixes)
-    listed, seen, missing = _listed_splits(root), set(), []
+    claims, samples = [], []
     for file in files:
         is_coco = file.suffix.lower() == ".json"
-        for name, sample in read_coco(file) if is_coco else read_voc(file):
-            # Renaming a picture and its XML file leaves the old name inside.
-            path = (None if is_coco else pictures.find(file.name, file)) or pictures.find(name, file)
-            if path is None:
-                missing.append(f"{name or file.stem}, named in {file}")
-            elif path not in seen:
-                seen.add(path)
-                by_name = SPLIT_WORD.findall(file.stem.lower()) if is_coco else []
-                sample.path = path
-                sample.split = listed.get(path.stem) or "".join(by_name[-1:]) or _split_of(path.parent, root)
-                yield sample
-    if missing and not seen:
-        raise FlstreamError(f"no annotated picture is under {root}, such as {missing[0]}")
-    if missing:
-        log.warning("skipping %d missing pictures, such as %s", len(missing), missing[0])
+        try:
+            for name, sample in read_coco(file) if is_coco else read_voc(file):
+                # Renaming a picture and its XML file leaves the old name inside.
+                claims.append((file.name if not is_coco and pictures.has(file.stem) else name, file))
+                sample.split = _split_in(file.stem) * is_coco
+                samples.append(sample)
+        except NotJson as error:
+            problems.append(error)
+    found = pictures.assign(claims)
+    if missing := [
+        f"{name or file.stem}, named in {file}"
+        for (name, file), path in zip(claims, found, strict=True)
+        if not path
+    ]:
+        if not any(found):
+            raise FlstreamError(f"no annotated picture is under {root}, such as {missing[0]}")
+        log.warning("skipping %d missing or repeated pictures, such as %s", len(missing), missing[0])
+    for sample, path in zip(samples, found, strict=True):
+        if path:
+            sample.path = path
+            yield sample
 
 
 def _label_folders(root: Path) -> list[Path]:
@@ -92,16 +128,17 @@ def _label_folders(root: Path) -> list[Path]:
     ]
 
 
-def _yolo(root: Path, pictures: Pictures) -> Iterator[Sample]:
+def _yolo(data: Path, root: Path, pictures: Pictures) -> Iterator[Sample]:
     """As in YOLO's own tools, a picture with no label file is background."""
-    texts = (
+    texts = [
         file for folder in (root, *_label_folders(root)) for file in files_under(folder, frozenset({".txt"}))
-    )
-    found = ((pictures.find(file.name, file), file) for file in texts)
+    ]
+    found = zip(pictures.assign([(file.name, file) for file in texts]), texts, strict=True)
     if not (label_files := {picture: file for picture, file in found if picture}):
         return
-    names, folders = class_names(root), {picture.parent for picture in label_files}
+    legend, folders = find_legend(data, root), {picture.parent for picture in label_files}
     for picture in pictures.paths:
         if picture.parent in folders:
-            annotations = read_yolo(label_files[picture], picture, names) if picture in label_files else []
-            yield Sample(picture, annotations, _split_of(picture.parent, root))
+            yield Sample(
+                picture, read_yolo(label_files[picture], picture, legend) if picture in label_files else []
+            )

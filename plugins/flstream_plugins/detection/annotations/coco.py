@@ -9,12 +9,16 @@ from flstream.validation import validated
 from flstream_plugins.detection.annotations.sample import Annotation, Protocol, Sample, numbers
 
 
+class NotJson(FlstreamError):
+    pass
+
+
 def read_coco(path: Path) -> Iterator[tuple[str, Sample]]:
     """Yield each picture's recorded name and its annotations. Other JSON files yield nothing."""
     try:
         data = json.loads(path.read_bytes())
     except (ValueError, RecursionError) as error:
-        raise FlstreamError(f"{path} is not valid JSON: {error}") from error
+        raise NotJson(f"{path} is not valid JSON: {error}") from error
     if not isinstance(data, dict) or not {"images", "categories"} <= data.keys():
         return
     where = "its lists of images and categories"

@@ -1,6 +1,7 @@
 """YOLO: one text file for each picture, with coordinates from 0 to 1."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 from PIL import ExifTags, Image
 
@@ -10,31 +11,38 @@ from flstream.images import files_under
 from flstream.yamlfile import read_yaml
 from flstream_plugins.detection.annotations.sample import Annotation, numbers
 
+YAML_SUFFIXES = frozenset({".yaml", ".yml"})
 SIDEWAYS_ORIENTATIONS = (5, 6, 7, 8)
 # Boxes may reach past the edge, but a number beyond this is in pixels.
 LARGEST_COORDINATE = 2
 
 
-def class_names(root: Path) -> dict[int, str]:
-    """Names from data.yaml, classes.txt or a .names file, in `root` or up to two folders above."""
-    suffixes = frozenset({".yaml", ".yml", ".txt", ".names"})
-    above = (path for parent in root.resolve().parents[:2] for path in sorted(parent.glob("data*.y*ml")))
-    beside = (path for parent in root.resolve().parents[:2] for path in parent.glob("classes.txt"))
-    for path in (*files_under(root, suffixes), *above, *beside):
+class Legend(NamedTuple):
+    names: dict[int, str]
+    has_keypoints: bool = False
+
+
+def find_legend(data: Path, root: Path) -> Legend:
+    """From a YAML file, classes.txt or a .names file, under `root` or up to two folders above it."""
+    parents = root.resolve().parents[:2]
+    above = (
+        path
+        for parent in parents
+        for name in ("data*.y*ml", "classes.txt")
+        for path in sorted(parent.glob(name))
+    )
+    for path in (*[data] * data.is_file(), *files_under(root, YAML_SUFFIXES | {".txt", ".names"}), *above):
         if path.suffix.lower() == ".names" or path.name.lower() in ("classes.txt", "labels.txt"):
-            return dict(enumerate(filter(None, map(str.strip, read_text(path).splitlines()))))
-        if (
-            path.suffix.lower() in (".yaml", ".yml")
-            and isinstance(data := read_yaml(path), dict)
-            and "names" in data
-        ):
-            names = data["names"]
+            return Legend(dict(enumerate(filter(None, map(str.strip, read_text(path).splitlines())))))
+        settings = read_yaml(path) if path.suffix.lower() in YAML_SUFFIXES else None
+        if isinstance(settings, dict) and "names" in settings:
+            names = settings["names"]
             try:
                 pairs = enumerate(names) if isinstance(names, list) else names.items()
-                return {int(number): str(name) for number, name in pairs}
+                return Legend({int(number): str(name) for number, name in pairs}, "kpt_shape" in settings)
             except (AttributeError, ValueError) as error:
                 raise FlstreamError(f"{path}: `names` must be a list, or map numbers to names") from error
-    return {}
+    return Legend({})
 
 
 def _upright_size(picture: Path) -> tuple[int, int]:
@@ -48,16 +56,16 @@ def _upright_size(picture: Path) -> tuple[int, int]:
         return 1, 1  # Reading the picture itself fails later, and says why.
 
 
-def read_yolo(path: Path, picture: Path, names: dict[int, str]) -> list[Annotation]:
-    """A line is a class and then centre and size (a score may follow), or a polygon."""
-    width, height = _upright_size(picture)
+def read_yolo(path: Path, picture: Path, legend: Legend) -> list[Annotation]:
+    """A line is a class and then centre and size (a score or keypoints may follow), or a polygon."""
+    (width, height), names = _upright_size(picture), legend.names
     annotations = []
     for number, line in enumerate(read_text(path).splitlines(), 1):
         if not (fields := line.partition("#")[0].split()):
             continue
         try:
             index, *values = numbers(fields)
-            if len(values) in (4, 5):
+            if len(values) in (4, 5) or legend.has_keypoints:
                 x, y, across, down = values[:4]
                 values = [x - across / 2, y - down / 2, x + across / 2, y + down / 2]
             elif len(values) < 6 or len(values) % 2:

@@ -111,4 +111,5 @@ def verify_example(detector: Detector, flip: bool, cutout: Cutout, rng: np.rando
         > POSITIVE_OVERLAP
     )
     chosen = rng.choice(proposals[near, :4]).astype(float) if near.any() else box
-    return _example(pyramid.mipmap, node, *frame_box(chosen, node.extent), 0, box)
+    x, y, cell = frame_box(chosen, node.extent)
+    return _example(pyramid.mipmap, node, x, y, cell, 0, box)
