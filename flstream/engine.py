@@ -3,8 +3,7 @@
 import asyncio
 import threading
 import time
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -13,7 +12,7 @@ from flstream.config import Config, check_device
 from flstream.errors import FlstreamError
 from flstream.metrics import CameraMetrics, Metrics
 from flstream.outputs.hub import Hub, Parcel
-from flstream.parallel import usable_cores
+from flstream.parallel import call_soon, usable_cores
 from flstream.pipeline.hops import Hop, build_hops, warm_up
 from flstream.pipeline.scheduler import Job, Route, Scheduler
 from flstream.sources.camera import Camera
@@ -45,13 +44,12 @@ class Engine:
         check_device(config.device)
         _check_some_source(config)
         self.metrics = Metrics()
+        self._loop: asyncio.AbstractEventLoop
         self.hub = Hub(self.metrics, config.server.subscriber_queue)
         self.cameras: dict[str, Camera] = {}
         self._routes: dict[str, Route] = {}
         self.pipelines: dict[str, list[Hop]] = {}
-        self._scheduler = Scheduler(
-            config.workers or usable_cores(), self.metrics, partial(self._soon, self._publish)
-        )
+        self._scheduler = Scheduler(config.workers or usable_cores(), self.metrics, self._publish)
         self._changed, self._stopping, self._reading = asyncio.Event(), False, len(config.cameras)
         shared: dict[str, list[Hop]] = {}
         for name, camera in config.cameras.items():
@@ -59,13 +57,13 @@ class Engine:
             if (key := repr(steps)) not in shared:
                 shared[key] = build_hops(steps, self.metrics)
             self.pipelines[name] = hops = shared[key]
-            for label in (label for hop in hops for label in hop.classes):
-                self.metrics.detections.labels(name, label)
             metrics = CameraMetrics(self.metrics, name)
+            for label in (label for hop in hops for label in hop.classes):
+                metrics.detections(label)
             self._routes[name] = route = self._scheduler.add_route(hops, camera.queue, metrics)
             submit = partial(self._scheduler.submit, route)
             self.cameras[name] = Camera(
-                name, camera, metrics, submit, partial(self._soon, self._camera_ended)
+                name, camera, metrics, submit, lambda: call_soon(self._loop, self._camera_ended)
             )
 
     def warm_up(self) -> None:
@@ -115,29 +113,24 @@ class Engine:
         is_well = all(camera.state in ("up", "ended") for camera in self.cameras.values())
         return {"status": "ok" if is_well else "degraded", "cameras": cameras}
 
-    def _soon(self, callback: Callable[..., None], *arguments: Any) -> None:
-        # A thread stuck in a stage or a read can outlive the loop.
-        with suppress(RuntimeError):
-            self._loop.call_soon_threadsafe(callback, *arguments)
-
     def _camera_ended(self) -> None:
         self._reading -= 1
         self._changed.set()
 
-    def _publish(self, route: Route, job: Job) -> None:
-        frame, taken = job.frame, partial(self._scheduler.delivered, route)
+    def _publish(self, route: Route, job: Job) -> bool:
+        frame, metrics = job.frame, route.metrics
         try:
             parcel = Parcel(frame)
         except Exception as error:  # A stage left something in the frame that no message can hold.
             route.lanes[-1].hop.complain("output", frame, error)
-            route.metrics.dropped["error"].inc()
-            taken()
-            return
-        route.metrics.processed.inc()
-        route.metrics.latency.observe(time.perf_counter() - frame.arrived)
-        for label, count in Counter(frame.detections.labels).items():
-            self.metrics.detections.labels(frame.camera, label).inc(count)
-        self.hub.publish(parcel, job.lossless, taken)
+            route.count_failure(job)
+            return False
+        metrics.processed.inc()
+        metrics.latency.observe(time.perf_counter() - frame.arrived)
+        labels = frame.detections.labels
+        for label in set(labels):
+            metrics.detections(label).inc(labels.count(label))
+        return self.hub.publish(parcel, partial(self._scheduler.delivered, route) if job.lossless else None)
 
 
 def _join(threads: Sequence[threading.Thread], seconds: float) -> None:

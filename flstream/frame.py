@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import json
+import math
 import time
 from dataclasses import dataclass, field
+from json.encoder import encode_basestring_ascii as _quoted
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,12 +15,10 @@ from flstream.picture import Picture
 
 Message = dict[str, Any]
 
-_encoder = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular=False)
-
 
 def encode(message: Message) -> bytes:
     """One line of ASCII, without its line break."""
-    return _encoder.encode(message).encode()
+    return json.dumps(message, separators=(",", ":")).encode()
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,27 +77,28 @@ class Frame:
     data: dict[str, Any] = field(default_factory=dict)
     """What stages give one another, under the names in their `gives`."""
 
-    def message(self) -> Message:
-        """The `frame` message, with the latency up to now."""
+    def line(self) -> bytes:
+        """The `frame` message, with the latency up to now.
+
+        Formatted directly: building dicts, rounding and encoding them costs several times as much.
+        """
         found = self.detections
-        # Rounding to a float32 would still print 17 digits.
-        boxes, scores = found.boxes.astype(float).round(1), found.scores.astype(float).round(6)
-        return {
-            "type": "frame",
-            "camera": self.camera,
-            "source": self.source,
-            "frame": self.number,
-            "time": round(self.time, 3),
-            "pts": None if self.pts is None else round(self.pts, 3),
-            "width": self.picture.width,
-            "height": self.picture.height,
-            "latency_ms": round(1000 * (time.perf_counter() - self.arrived), 2),
-            "detections": [
-                {"label": label, "score": score, "box": box}
-                for label, score, box in zip(found.labels, scores.tolist(), boxes.tolist(), strict=True)
-            ],
-            "labels": [
-                {"stage": stage, "label": label, "score": round(float(score), 6)}
-                for stage, label, score in sorted(self.labels, key=lambda entry: -entry.score)
-            ],
-        }
+        boxes, scores = found.boxes.tolist(), found.scores.tolist()
+        if not math.isfinite(sum(scores) + sum(map(sum, boxes)) + sum(entry.score for entry in self.labels)):
+            raise ValueError("a box or a score is not a finite number")
+        detections = [
+            f'{{"label":{_quoted(label)},"score":{score:.6f},"box":[{x1:.1f},{y1:.1f},{x2:.1f},{y2:.1f}]}}'
+            for label, score, (x1, y1, x2, y2) in zip(found.labels, scores, boxes, strict=True)
+        ]
+        labels = [
+            f'{{"stage":{_quoted(stage)},"label":{_quoted(label)},"score":{score:.6f}}}'
+            for stage, label, score in sorted(self.labels, key=lambda entry: -entry.score)
+        ]
+        pts = "null" if self.pts is None else f"{self.pts:.3f}"
+        return (
+            f'{{"type":"frame","camera":{_quoted(self.camera)},"source":{_quoted(self.source)},'
+            f'"frame":{self.number},"time":{self.time:.3f},"pts":{pts},'
+            f'"width":{self.picture.width},"height":{self.picture.height},'
+            f'"latency_ms":{1000 * (time.perf_counter() - self.arrived):.2f},'
+            f'"detections":[{",".join(detections)}],"labels":[{",".join(labels)}]}}'
+        ).encode()

@@ -1,5 +1,7 @@
 """Prometheus metrics. docs/metrics.md lists them."""
 
+from functools import cache, partial
+
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 BUCKETS = (
@@ -42,8 +44,10 @@ class Metrics:
             return Gauge(name, text, [label], "flstream", registry=registry)
 
         self.latency = histogram("frame_latency_seconds", "From a packet's arrival to its message", "camera")
-        self.stage_time = histogram("stage_seconds", "Time in a stage, for each frame", "stage")
-        self.queue_wait = histogram("queue_wait_seconds", "Time spent waiting in a queue", "queue")
+        self.stage_time = cache(histogram("stage_seconds", "Time in a stage, for each frame", "stage").labels)
+        self.queue_wait = cache(
+            histogram("queue_wait_seconds", "Time spent waiting in a queue", "queue").labels
+        )
         self.frames = counter("frames", "Frames decoded; each ends as processed or dropped", "camera")
         self.processed = counter("frames_processed", "Frames that became a message", "camera")
         self.dropped = counter("frames_dropped", "Frames that did not", "camera", "reason")
@@ -69,4 +73,5 @@ class CameraMetrics:
         self.processed = metrics.processed.labels(camera)
         self.dropped = {reason: metrics.dropped.labels(camera, reason) for reason in DROP_REASONS}
         self.reconnects = metrics.reconnects.labels(camera)
+        self.detections = cache(partial(metrics.detections.labels, camera))
         self.up = metrics.camera_up.labels(camera)

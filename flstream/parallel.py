@@ -1,10 +1,12 @@
-"""Work on every core, with results in order."""
+"""Helpers for working across threads."""
 
+import asyncio
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from contextlib import suppress
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -14,6 +16,12 @@ MOST_THREADS = 16
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def call_soon(loop: asyncio.AbstractEventLoop, callback: Callable[..., None], *arguments: Any) -> None:
+    """From a thread that may outlive the loop, by being stuck in a stage, a read or a write."""
+    with suppress(RuntimeError):
+        loop.call_soon_threadsafe(callback, *arguments)
 
 
 def in_order(work: Callable[[T], R], items: Iterable[T], threads: int = MOST_THREADS) -> Iterator[R]:

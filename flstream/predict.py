@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from flstream.errors import FlstreamError
-from flstream.frame import Frame, Message
+from flstream.frame import Frame
 from flstream.images import IMAGE_SUFFIXES, files_under, read_image
 from flstream.model import Model
 from flstream.parallel import MOST_THREADS, in_order
@@ -54,10 +54,10 @@ def _work(inputs: Sequence[Path]) -> Iterator[Work]:
             yield from [path] if path.suffix.lower() in IMAGE_SUFFIXES else _video_frames(path)
 
 
-def predictions(model: Model, inputs: Sequence[Path]) -> Iterator[Message | FlstreamError]:
+def predictions(model: Model, inputs: Sequence[Path]) -> Iterator[bytes | FlstreamError]:
     """A message for each frame, in order. What cannot be read gives an error in its place."""
 
-    def run(work: Work) -> Message | FlstreamError:
+    def run(work: Work) -> bytes | FlstreamError:
         try:
             frame = (
                 Frame(ArrayPicture(read_image(work)), work.stem, str(work))
@@ -69,7 +69,7 @@ def predictions(model: Model, inputs: Sequence[Path]) -> Iterator[Message | Flst
         if isinstance(frame, FlstreamError):
             return frame
         try:
-            return model.process(frame).message()
+            return model.process(frame).line()
         except FlstreamError as error:
             return FlstreamError(f"{frame.source}: {error}")
 

@@ -27,7 +27,6 @@ def predict(
     """Print a `frame` message for each picture and each frame of video."""
     from flstream.config import check_device
     from flstream.errors import FlstreamError
-    from flstream.frame import encode
     from flstream.model import load
     from flstream.predict import predictions
 
@@ -38,7 +37,7 @@ def predict(
             failures += 1
             log.error("%s", result)
         else:
-            sys.stdout.buffer.write(encode(result) + b"\n")
+            sys.stdout.buffer.write(result + b"\n")
             sys.stdout.flush()
     raise typer.Exit(min(failures, 1))
 

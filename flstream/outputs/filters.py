@@ -40,10 +40,8 @@ class Filter(Settings):
                     raise FlstreamError(f"unknown {kind} {name[:100]!r}; {suggestion(name[:100], known)}")
         return self
 
-    def admits(self, message: Message) -> bool:
-        return (not self.camera or message["camera"] in self.camera) and (
-            not self.type or message["type"] in self.type
-        )
+    def admits(self, camera: str, kind: str) -> bool:
+        return (not self.camera or camera in self.camera) and (not self.type or kind in self.type)
 
 
 def with_labels(message: Message, labels: Collection[str]) -> Message | None:

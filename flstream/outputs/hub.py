@@ -7,15 +7,17 @@ subscriber (the JSONL file, `flstream.stream`) makes a file wait, so that no fra
 from __future__ import annotations
 
 import asyncio
+import json
 import threading
 import time
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager
 
-from flstream.frame import Frame, encode
+from flstream.frame import Frame, Message, encode
 from flstream.metrics import Metrics
 from flstream.outputs.filters import Filter, with_labels
+from flstream.parallel import call_soon
 
 QUEUE_NAME = "subscribers"
 TRANSPORTS = ("websocket", "sse", "tcp", "unix", "preview")
@@ -25,8 +27,12 @@ class Parcel:
     """A message, encoded once for everyone who wants the same labels."""
 
     def __init__(self, frame: Frame) -> None:
-        self.frame, self.message = frame, frame.message()
-        self._lines: dict[tuple[str, ...], bytes | None] = {(): encode(self.message)}
+        self.frame, self._whole = frame, frame.line()
+        self._lines: dict[tuple[str, ...], bytes | None] = {(): self._whole}
+
+    @property
+    def message(self) -> Message:
+        return json.loads(self._whole)
 
     def line(self, labels: tuple[str, ...] = ()) -> bytes | None:
         if labels not in self._lines:
@@ -36,16 +42,16 @@ class Parcel:
 
 
 class Subscription:
-    """Filled on the loop. Read it with `async for`, or with `take` from one other thread."""
+    """Filled by the workers. Read it with `async for`, or with `take` from one thread."""
 
     def __init__(
         self, metrics: Metrics, transport: str, size: int, patient: bool, ready: Callable[[], None] | None
     ):
         self.wanted, self.patient, self.closed = Filter(), patient, False
         self._size, self._dropped = size, metrics.messages_dropped.labels(transport)
-        self._wait = metrics.queue_wait.labels(QUEUE_NAME)
+        self._wait = metrics.queue_wait(QUEUE_NAME)
         self._event, self._lock = asyncio.Event(), threading.Lock()
-        self._ready = ready or self._event.set
+        self.wake, self.is_on_loop = ready or self._event.set, ready is None
         self._lines: deque[bytes] = deque()
         self._held: list[tuple[bytes, Callable[[], None]]] = []
         self._missed, self._since = 0, 0.0
@@ -53,8 +59,8 @@ class Subscription:
     def __len__(self) -> int:
         return len(self._lines) + len(self._held)
 
-    def offer(self, line: bytes, taken: Callable[[], None] | None) -> None:
-        """With `taken`, the line is never dropped; its sender bounds how many of those there are."""
+    def offer(self, line: bytes, taken: Callable[[], None] | None) -> bool:
+        """Return whether the reader needs waking. A line with `taken` is never dropped."""
         with self._lock:
             if was_empty := not (self._lines or self._held):
                 self._since = time.perf_counter()
@@ -66,8 +72,7 @@ class Subscription:
                     self._missed += 1
                     self._dropped.inc()
                 self._lines.append(line)
-        if was_empty:
-            self._ready()
+        return was_empty
 
     def take(self) -> list[bytes]:
         """Every waiting message, without blocking."""
@@ -85,7 +90,7 @@ class Subscription:
 
     def close(self) -> None:
         self.closed = True
-        self._ready()
+        self.wake()
 
     async def __aiter__(self) -> AsyncIterator[list[bytes]]:
         while True:
@@ -101,7 +106,8 @@ class Subscription:
 class Hub:
     def __init__(self, metrics: Metrics, queue_size: int) -> None:
         self._metrics, self._queue_size, self._closed = metrics, queue_size, False
-        self.subscriptions: list[Subscription] = []
+        self.subscriptions: tuple[Subscription, ...] = ()  # Replaced, never changed, since workers read it.
+        self._loop: asyncio.AbstractEventLoop
         self.latest: dict[str, Parcel] = {}
         for transport in TRANSPORTS:
             metrics.subscribers.labels(transport)
@@ -109,34 +115,50 @@ class Hub:
 
     @contextmanager
     def subscribe(
-        self, transport: str, patient: bool = False, ready: Callable[[], None] | None = None
+        self,
+        transport: str,
+        wanted: Filter | None = None,
+        patient: bool = False,
+        ready: Callable[[], None] | None = None,
     ) -> Iterator[Subscription]:
         """`ready` wakes a subscriber that reads from a thread."""
         subscription = Subscription(self._metrics, transport, self._queue_size, patient, ready)
-        subscription.closed = self._closed
-        self.subscriptions.append(subscription)
+        subscription.wanted, subscription.closed = wanted or Filter(), self._closed
+        self._loop = asyncio.get_running_loop()
+        self.subscriptions += (subscription,)
         try:
             with self._metrics.subscribers.labels(transport).track_inprogress():
                 yield subscription
         finally:
-            self.subscriptions.remove(subscription)
+            self.subscriptions = tuple(other for other in self.subscriptions if other is not subscription)
             subscription.take()
 
-    def publish(self, parcel: Parcel, lossless: bool, taken: Callable[[], None]) -> None:
-        """Call `taken` once the patient subscriber, if there is one, has the message."""
-        self.latest[parcel.frame.camera] = parcel
-        is_held = False
+    def publish(self, parcel: Parcel, taken: Callable[[], None] | None) -> bool:
+        """Called by one worker at a time. Return whether a patient subscriber will call `taken`."""
+        camera, is_held, sleepers = parcel.frame.camera, False, []
+        self.latest[camera] = parcel
         for subscription in self.subscriptions:
             wanted = subscription.wanted
-            if wanted.admits(parcel.message) and (line := parcel.line(tuple(wanted.label))):
-                holds = lossless and subscription.patient and not is_held
-                subscription.offer(line, taken if holds else None)
+            if wanted.admits(camera, "frame") and (line := parcel.line(tuple(wanted.label))):
+                holds = taken is not None and subscription.patient and not is_held
                 is_held |= holds
-        if not is_held:
-            taken()
+                if not subscription.offer(line, taken if holds else None):
+                    continue
+                if subscription.is_on_loop:
+                    sleepers.append(subscription)
+                else:
+                    subscription.wake()
+        if sleepers:
+            call_soon(self._loop, _wake, sleepers)
+        return is_held
 
     def close(self) -> None:
         """Subscribers get what is queued, and then the end."""
         self._closed = True
         for subscription in self.subscriptions:
             subscription.close()
+
+
+def _wake(subscriptions: list[Subscription]) -> None:
+    for subscription in subscriptions:
+        subscription.wake()

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from flstream.errors import FlstreamError
 from flstream.outputs.hub import Hub, Subscription
+from flstream.parallel import call_soon
 
 log = logging.getLogger(__name__)
 
@@ -38,10 +39,9 @@ class JsonlWriter:
         def work(subscription: Subscription) -> None:
             with self._file:
                 is_read = self._copy(subscription)
-            if not loop.is_closed():
-                loop.call_soon_threadsafe(finished.set)
-                if not is_read:
-                    loop.call_soon_threadsafe(on_reader_gone)
+            call_soon(loop, finished.set)
+            if not is_read:
+                call_soon(loop, on_reader_gone)
 
         with hub.subscribe("jsonl", patient=True, ready=self._ready.set) as subscription:
             threading.Thread(target=work, args=[subscription], name="jsonl", daemon=True).start()

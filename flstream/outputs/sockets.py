@@ -60,8 +60,8 @@ class LineServer:
             )
         if not self._access.accepts_token(first.token if first else None):
             raise FlstreamError('a valid token is required: send {"token": "..."} as the first line')
-        with self._engine.hub.subscribe(transport) as subscription:
-            subscription.wanted = (first or Filter()).checked(self._engine.cameras)
+        wanted = (first or Filter()).checked(self._engine.cameras)
+        with self._engine.hub.subscribe(transport, wanted) as subscription:
             async with asyncio.TaskGroup() as tasks:
                 listening = tasks.create_task(self._follow_requests(subscription, reader, writer))
                 async for lines in subscription:

@@ -97,8 +97,7 @@ class WebServer:
         wanted = Filter.parse(fields).checked(cameras)
         if len(self._engine.hub.subscriptions) >= self._most_subscribers:
             raise web.HTTPServiceUnavailable(text=f"there are already {self._most_subscribers} subscribers\n")
-        with self._engine.hub.subscribe(transport) as subscription, suppress(ConnectionError):
-            subscription.wanted = wanted
+        with self._engine.hub.subscribe(transport, wanted) as subscription, suppress(ConnectionError):
             yield subscription
 
     async def _events(self, request: web.Request) -> web.StreamResponse:

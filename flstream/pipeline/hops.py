@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from flstream.config import QueueConfig, Step
 from flstream.errors import FlstreamError
@@ -29,7 +30,7 @@ class Hop:
     classes: list[str] = field(default_factory=list)
     _last_complaint: dict[str, float] = field(default_factory=dict)
 
-    @property
+    @cached_property
     def batch_size(self) -> int:
         return max((stage.batch_size for stage in self.stages), default=1)
 
@@ -40,7 +41,9 @@ class Hop:
     def run(self, frames: list[Frame]) -> list[Frame]:
         """Pass the frames through every stage, and return those on which none failed."""
         for stage in self.stages:
-            size = stage.batch_size
+            if (size := stage.batch_size) >= len(frames) > 0:
+                frames = self._apply(stage, frames)
+                continue
             frames = [
                 done
                 for at in range(0, len(frames), size)
@@ -63,7 +66,7 @@ class Hop:
             return [done for frame in frames for done in self._apply(stage, [frame])]
         each, histogram = (
             (time.perf_counter() - started) / len(frames),
-            self.metrics.stage_time.labels(stage.name),
+            self.metrics.stage_time(stage.name),
         )
         for _ in frames:
             histogram.observe(each)

@@ -21,8 +21,8 @@ from flstream.pipeline.hops import Hop
 
 # Finished frames of one camera whose messages subscribers have yet to take.
 MOST_UNDELIVERED = 32
-# Two frames ahead keep a file's decoder and its workers busy at the same time.
-FILE_READ_AHEAD = 2
+# A file's decoder is woken when one frame is left, and decodes up to this many in a row.
+FILE_READ_AHEAD = 4
 
 
 @dataclass(eq=False, slots=True)
@@ -44,6 +44,10 @@ class Route:
     lost: int = 0
     """Lossless frames on which a stage failed."""
     room: threading.Condition = field(default_factory=threading.Condition)
+
+    def count_failure(self, job: Job) -> None:
+        self.metrics.dropped["error"].inc()
+        self.lost += job.lossless
 
 
 @dataclass(eq=False)
@@ -72,8 +76,8 @@ class Lane:
 
 
 class Scheduler:
-    def __init__(self, workers: int, metrics: Metrics, finish: Callable[[Route, Job], None]) -> None:
-        """`finish` gets each finished job, and must not block. Answer each with `delivered`."""
+    def __init__(self, workers: int, metrics: Metrics, finish: Callable[[Route, Job], bool]) -> None:
+        """`finish` gets each finished job, under the lock. If it returns True, `delivered` must follow."""
         self._metrics, self._finish = metrics, finish
         self._lock = threading.Lock()
         self._work = threading.Condition(self._lock)
@@ -113,8 +117,9 @@ class Scheduler:
 
     def delivered(self, route: Route) -> None:
         with self._lock:
+            was_held = not route.lanes[-1].can_start()
             route.undelivered -= 1
-            if route.lanes[-1].can_start():
+            if was_held and route.lanes[-1].can_start():
                 self._work.notify()
 
     def is_idle(self) -> bool:
@@ -161,7 +166,8 @@ class Scheduler:
             batch.append((lane, job))
             if not lane.waiting:
                 del self._occupied[lane]
-            lane.route.room.notify()
+            if len(lane.waiting) <= 1 or not job.lossless:
+                lane.route.room.notify()
         if any(lane.can_start() for lane in self._occupied):
             self._work.notify()
         return batch
@@ -170,13 +176,11 @@ class Scheduler:
         while lane.running and lane.running[0].succeeded is not None:
             job = lane.running.popleft()
             if not job.succeeded:
-                lane.route.metrics.dropped["error"].inc()
-                lane.route.lost += job.lossless
+                lane.route.count_failure(job)
             elif lane.following:
                 self._enqueue(lane.following, job)
             else:
-                lane.route.undelivered += 1
-                self._finish(lane.route, job)
+                lane.route.undelivered += self._finish(lane.route, job)
 
     def _serve(self) -> None:
         while self._run_batch():
@@ -190,7 +194,7 @@ class Scheduler:
                 self._work.wait()
         hop, started = batch[0][0].hop, time.perf_counter()
         for _, job in batch:
-            self._metrics.queue_wait.labels(hop.queue_name).observe(started - job.queued)
+            self._metrics.queue_wait(hop.queue_name).observe(started - job.queued)
         survivors = hop.run([job.frame for _, job in batch])
         share = (time.perf_counter() - started) / len(batch)
         for lane, job in batch:

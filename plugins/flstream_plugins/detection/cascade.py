@@ -97,11 +97,16 @@ def find_objects(pyramid: Pyramid, level: int, detector: Detector) -> np.ndarray
     return found
 
 
+@kernel
 def detect(
     pyramid: Pyramid, level: int, detector: Detector, min_score: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return boxes and their probabilities, best first."""
     found = find_objects(pyramid, level, detector)
-    scores = np.exp(-np.logaddexp(0, -found[:, 4]))
-    order = np.argsort(-found[:, 4], kind="stable")[: np.count_nonzero(scores >= min_score)]
-    return found[order, :4], scores[order]
+    boxes, scores, size = np.empty((len(found), 4), np.float32), np.empty(len(found), np.float32), 0
+    for row in best_first(found):
+        scores[size] = 1 / (1 + np.exp(-found[row, 4]))
+        for side in range(4):
+            boxes[size, side] = found[row, side]
+        size += scores[size] >= min_score
+    return boxes[:size], scores[:size]

@@ -79,6 +79,6 @@ class Cascade(Stage):
         detections = NOTHING
         for label, detector in self._detectors:
             level = first_level(pyramid, detector.scanner.node, self.options.min_size)
-            boxes, scores = detect(pyramid, level, detector, self.options.min_score)
+            boxes, scores = detect(pyramid, level, detector, float(self.options.min_score))
             detections += Detections(boxes, scores, [label] * len(scores))
         return detections
