@@ -84,11 +84,13 @@ class Tile {
       const [x1, y1, x2, y2] = box.map((value) => value * zoom);
       const text = `${label} ${Math.round(100 * score)}%`;
       const top = Math.max(y1 - 16, 0);
+      const textWidth = context.measureText(text).width + 8;
+      const left = Math.min(x1 - 1, width * zoom - textWidth);
       context.strokeStyle = context.fillStyle = colourOf(label);
       context.strokeRect(x1, y1, x2 - x1, y2 - y1);
-      context.fillRect(x1 - 1, top, context.measureText(text).width + 8, 16);
+      context.fillRect(left, top, textWidth, 16);
       context.fillStyle = "#11151a";
-      context.fillText(text, x1 + 3, top + 12);
+      context.fillText(text, left + 4, top + 12);
     }
   }
 }

@@ -1,6 +1,7 @@
 """The `channels` and `cascade` stages."""
 
 from collections.abc import Sequence
+from typing import Annotated
 
 import numpy as np
 from pydantic import Field
@@ -20,16 +21,14 @@ def _blank_pyramid() -> Pyramid:
     return build_pyramid(ArrayPicture(np.zeros((64, 64, 3), np.uint8)), 1.0)
 
 
-class _SizeOptions(Settings):
-    min_size: float = Field(
-        50, ge=SMALLEST_MIN_SIZE, le=10000, description="smallest object height, in pixels"
-    )
+MinSize = Annotated[float, Field(ge=SMALLEST_MIN_SIZE, le=10000)]
 
 
 class Channels(Stage):
     """Aggregate channel features at every scale, from the picture's YUV planes."""
 
-    class Options(_SizeOptions):
+    class Options(Settings):
+        min_size: MinSize = Field(50, description="smallest object height, in pixels")
         object_cells: float = Field(
             13, ge=1, le=96, description="cells that an object of min_size should span"
         )
@@ -52,8 +51,11 @@ class Channels(Stage):
 class Cascade(Stage):
     """Sliding-window boosted cascades, one for each class. Its weights come from a model file."""
 
-    class Options(_SizeOptions):
-        classes: list[str] = Field([], description="the label of each cascade")
+    class Options(Settings):
+        classes: dict[str, MinSize] = Field({}, description="each cascade's label, and its smallest height")
+        min_size: MinSize | None = Field(
+            None, description="smallest object height in pixels, for all classes"
+        )
         min_score: float = Field(0.5, ge=0, le=1, description="lowest probability to report")
 
     needs = ("channels",)
@@ -78,7 +80,9 @@ class Cascade(Stage):
     def _detect(self, pyramid: Pyramid) -> Detections:
         detections = NOTHING
         for label, detector in self._detectors:
-            level = first_level(pyramid, detector.scanner.node, self.options.min_size)
+            level = first_level(
+                pyramid, detector.scanner.node, self.options.min_size or self.options.classes[label]
+            )
             boxes, scores = detect(pyramid, level, detector, float(self.options.min_score))
             detections += Detections(boxes, scores, [label] * len(scores))
         return detections

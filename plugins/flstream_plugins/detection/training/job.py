@@ -1,7 +1,6 @@
 """From annotated folders to a model's header and weights."""
 
 import logging
-import os
 from collections.abc import Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from pathlib import Path
@@ -13,6 +12,7 @@ from flstream.console import progress_bars
 from flstream.errors import FlstreamError, suggestion
 from flstream.images import IMAGE_SUFFIXES, files_under, read_image
 from flstream.modelfile import Header, StageEntry
+from flstream.parallel import usable_cores
 from flstream.stage import Arrays
 from flstream_plugins.detection.annotations import TRAINING, read_dataset
 from flstream_plugins.detection.annotations.sample import Sample
@@ -108,7 +108,7 @@ def train(
     classes = _classes(samples, labels)
     weights: dict[str, np.ndarray] = {}
     accuracy = {}
-    with ThreadPoolExecutor(min(MOST_THREADS, os.cpu_count() or 1)) as pool, progress_bars() as progress:
+    with ThreadPoolExecutor(min(MOST_THREADS, usable_cores())) as pool, progress_bars() as progress:
         readable = progress.track(
             pool.map(_is_readable, samples), len(samples), description="checking pictures"
         )
@@ -121,10 +121,11 @@ def train(
             weights.update(arrays)
 
     # The classes share one pyramid, as fine as the most demanding of them needs.
-    smallest, tallest = min(plan.min_size for plan in plans), max(float(plan.extent[0]) for plan in plans)
+    tallest = max(float(plan.extent[0]) for plan in plans)
+    smallest = min(plan.min_size * (tallest / float(plan.extent[0])) for plan in plans)
     stages = [
         StageEntry(stage="channels", options={"min_size": smallest, "object_cells": tallest}),
-        StageEntry(stage="cascade", options={"min_size": smallest, "classes": classes}),
+        StageEntry(stage="cascade", options={"classes": {plan.label: plan.min_size for plan in plans}}),
     ]
     header = Header(
         kind="detector",
