@@ -1,6 +1,7 @@
 """The engine: cameras, pipelines and the hub, run from an asyncio loop."""
 
 import asyncio
+import sys
 import threading
 import time
 from collections.abc import Sequence
@@ -21,6 +22,8 @@ from flstream.sources.source import Source
 WATCH_SECONDS = 0.25
 DRAIN_POLL_SECONDS = 0.01
 STOP_SECONDS = 0.7
+# A frame takes the GIL some twenty times. At Python's usual 5 ms, one busy thread would starve every camera.
+GIL_TURN_SECONDS = 0.0001
 
 
 def _check_some_source(config: Config) -> None:
@@ -73,6 +76,8 @@ class Engine:
         """Run until every camera has ended and its messages are taken, or until `stop`."""
         self._loop = asyncio.get_running_loop()
         threads = [*self._scheduler.threads, *(camera.thread for camera in self.cameras.values())]
+        usual_turn = sys.getswitchinterval()
+        sys.setswitchinterval(GIL_TURN_SECONDS)
         for thread in threads:
             thread.start()
         try:
@@ -89,6 +94,7 @@ class Engine:
                 camera.stop()
             self._scheduler.close()
             await asyncio.to_thread(_join, threads, STOP_SECONDS)
+            sys.setswitchinterval(usual_turn)
             self.hub.close()
 
     def stop(self) -> None:
