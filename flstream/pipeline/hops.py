@@ -41,9 +41,7 @@ class Hop:
     def run(self, frames: list[Frame]) -> list[Frame]:
         """Pass the frames through every stage, and return those on which none failed."""
         for stage in self.stages:
-            if (size := stage.batch_size) >= len(frames) > 0:
-                frames = self._apply(stage, frames)
-                continue
+            size = stage.batch_size
             frames = [
                 done
                 for at in range(0, len(frames), size)

@@ -53,7 +53,7 @@ VERIFY_ZOOM = 2
 # share of background windows below which rejecting more is not worth the risk.
 SCAN_ROUNDS = ((12, 0.05, 0.02), (36, 0.05, 0.1), (80, 0.04, 0.2), (128, 0.04, 0.3))
 # The second node's samples pass only the first rounds' floors, so that even an easy class has enough.
-MINING_GROUPS = (12 + 36) // GROUP
+MINING_GROUPS = sum(trees for trees, _, _ in SCAN_ROUNDS[:2]) // GROUP
 # Shares of the final number of trees.
 VERIFY_ROUNDS = (1 / 16, 1 / 4, 1)
 FEWEST_NEGATIVES = 50
@@ -74,7 +74,7 @@ class Trainer:
         second = empty_node(VERIFY_ZOOM * self._plan.extent, VERIFY_MARGIN)
         plan, cutouts = self._plan, self._cutouts()
         count = plan.positives
-        # The last quarter is kept from boosting, to set the floors.
+        # A quarter more are made and kept from boosting, to set the floors.
         windows, changes = self._positives(
             "scan", first, partial(scan_example, first, plan.flip), cutouts, count * 5 // 4
         )
