@@ -17,6 +17,7 @@ from flstream.frame import Frame
 from flstream.model import Model
 from flstream.picture import VideoPicture
 from flstream.sources.source import Source
+from flstream.sources.timing import FootageClock
 from flstream.sources.video import Video
 
 TILE = (640, 480)
@@ -41,7 +42,7 @@ def cpu_ms(work: Callable[[Any], Any], argument: Any) -> float:
 
 
 def time_sizes(model: Model, video: Path) -> list[dict[str, Any]]:
-    """The median time from a BGR frame to its detections."""
+    """The median time from a BGR frame to its results."""
     with Video(Source.file(video)) as opened:
         pictures = map(VideoPicture, islice(opened.frames(), FRAMES))
         tiles = [cv2.resize(picture.bgr, TILE, interpolation=cv2.INTER_AREA) for picture in pictures]
@@ -63,7 +64,9 @@ def time_sizes(model: Model, video: Path) -> list[dict[str, Any]]:
 
 def _bare_loop(model: Model, video: Path) -> int:
     with Video(Source.file(video)) as opened:
-        return sum(model.process(Frame(VideoPicture(picture))) is not None for picture in opened.frames())
+        clock = FootageClock()
+        frames = (Frame(VideoPicture(one), clock=clock.read(one.time, 0, True)) for one in opened.frames())
+        return sum(model.process(frame) is not None for frame in frames)
 
 
 async def _through_engine(engine: Engine) -> int:

@@ -21,8 +21,9 @@ from pydantic import (
 from flstream.credentials import is_url, parse_address
 from flstream.errors import FlstreamError, suggestion
 from flstream.files import home_expanded
+from flstream.model import options_of
 from flstream.registry import DEFAULT_MODEL, MODELS, registered
-from flstream.validation import Settings, validated
+from flstream.validation import Name, Names, Settings, as_list, validated
 from flstream.yamlfile import read_yaml
 
 MAX_CAMERAS = 1024
@@ -38,13 +39,7 @@ def _beside_config(path: str | Path, info: ValidationInfo) -> Path:
     return (info.context or Path()) / home_expanded(path)
 
 
-def _as_list(value: Any) -> Any:
-    return [value] if isinstance(value, str | dict) else value
-
-
 LocalPath = Annotated[Path, AfterValidator(_beside_config)]
-Names = Annotated[list[str], BeforeValidator(_as_list)]
-Name = Annotated[str, Field(min_length=1, max_length=100, pattern=r"^[^\x00-\x1f\x7f]*$")]
 Port = Annotated[int, Field(ge=0, le=65535)]
 
 
@@ -83,7 +78,7 @@ class Step(Settings):
         return self.model_extra or {}
 
 
-Steps = Annotated[list[Step], BeforeValidator(_as_list), Field(max_length=64)]
+Steps = Annotated[list[Step], BeforeValidator(as_list), Field(max_length=64)]
 
 
 class CameraConfig(Settings):
@@ -177,10 +172,21 @@ class Config(Settings):
         cameras: Values | None = None,
         models: Values | None = None,
     ) -> Self:
-        """With these top-level keys, server keys, keys of every camera, and options of every model."""
+        """With these top-level keys, server keys, keys of every camera, and options of every model.
+
+        Each of `models` goes to the models that take it, of which there must be one.
+        """
+        unused = set(models or ())
+
+        def options_for(step: Step) -> Values:
+            if not (models and step.model):
+                return {}
+            taken = options_of(step.model)
+            unused.difference_update(taken)
+            return {name: value for name, value in models.items() if name in taken}
 
         def with_options(steps: list[Step] | None) -> list[Step] | None:
-            return steps and [step.model_copy(update=models if step.model else None) for step in steps]
+            return steps and [step.model_copy(update=options_for(step)) for step in steps]
 
         config = _updated(self, top or {})
         changed = {
@@ -191,6 +197,8 @@ class Config(Settings):
             "server": _updated(config.server, server or {}),
             "pipeline": with_options(config.pipeline),
         }
+        for name in unused:
+            raise FlstreamError(f"none of the models takes the option {name!r}")
         return config.model_copy(update={**sections, "cameras": changed})
 
 

@@ -14,10 +14,11 @@ from flstream.errors import FlstreamError
 from flstream.metrics import CameraMetrics, Metrics
 from flstream.outputs.hub import Hub, Parcel
 from flstream.parallel import call_soon, usable_cores
-from flstream.pipeline.hops import Hop, build_hops, warm_up
+from flstream.pipeline.hops import Hop, build_hops
 from flstream.pipeline.scheduler import Job, Route, Scheduler
 from flstream.sources.camera import Camera
 from flstream.sources.source import Source
+from flstream.stage import warm_up
 
 WATCH_SECONDS = 0.25
 DRAIN_POLL_SECONDS = 0.01
@@ -52,7 +53,9 @@ class Engine:
         self.cameras: dict[str, Camera] = {}
         self._routes: dict[str, Route] = {}
         self.pipelines: dict[str, list[Hop]] = {}
-        self._scheduler = Scheduler(config.workers or usable_cores(), self.metrics, self._publish)
+        self._scheduler = Scheduler(
+            config.workers or usable_cores(), self.metrics, self._publish, self.hub.announce
+        )
         self._changed, self._stopping, self._reading = asyncio.Event(), False, len(config.cameras)
         shared: dict[str, list[Hop]] = {}
         for name, camera in config.cameras.items():
@@ -70,7 +73,8 @@ class Engine:
             )
 
     def warm_up(self) -> None:
-        warm_up(list(dict.fromkeys(hop for hops in self.pipelines.values() for hop in hops)))
+        for hops in dict.fromkeys(map(tuple, self.pipelines.values())):
+            warm_up([stage for hop in hops for stage in hop.stages])
 
     async def run(self) -> None:
         """Run until every camera has ended and its messages are taken, or until `stop`."""
@@ -130,13 +134,18 @@ class Engine:
         except Exception as error:  # A stage left something in the frame that no message can hold.
             route.lanes[-1].hop.complain("output", frame, error)
             route.count_failure(job)
+            self.hub.announce(frame)
             return False
         metrics.processed.inc()
         metrics.latency.observe(time.perf_counter() - frame.arrived)
         labels = frame.detections.labels
         for label in set(labels):
             metrics.detections(label).inc(labels.count(label))
-        return self.hub.publish(parcel, partial(self._scheduler.delivered, route) if job.lossless else None)
+        is_held = self.hub.publish(
+            parcel, partial(self._scheduler.delivered, route) if job.lossless else None
+        )
+        self.hub.announce(frame, job.lossless)
+        return is_held
 
 
 def _join(threads: Sequence[threading.Thread], seconds: float) -> None:

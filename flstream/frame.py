@@ -14,11 +14,12 @@ import numpy as np
 from flstream.picture import Picture
 
 Message = dict[str, Any]
+Box = tuple[float, float, float, float]
 
 
 def encode(message: Message) -> bytes:
     """One line of ASCII, without its line break."""
-    return json.dumps(message, separators=(",", ":")).encode()
+    return json.dumps(message, separators=(",", ":"), allow_nan=False).encode()
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,11 +57,16 @@ NOTHING = Detections()
 
 
 class Label(NamedTuple):
-    """What a stage says of the frame as a whole."""
+    """What a stage says of the whole frame, or of the part in `box`."""
 
     stage: str
     label: str
     score: float
+    box: Box | None = None
+
+
+def _box_field(box: Box | None) -> str:
+    return "" if box is None else ',"box":[{:.1f},{:.1f},{:.1f},{:.1f}]'.format(*box)
 
 
 @dataclass(eq=False, slots=True)
@@ -76,6 +82,17 @@ class Frame:
     labels: list[Label] = field(default_factory=list)
     data: dict[str, Any] = field(default_factory=dict)
     """What stages give one another, under the names in their `gives`."""
+    clock: float | None = None
+    """Seconds that only run forwards, at the footage's own pace. None if the frame stands alone."""
+    events: list[tuple[str | None, bytes]] = field(default_factory=list)
+    """The label and the line of each `event` message."""
+
+    def raise_event(self, event: str, label: str | None = None, **fields: Any) -> None:
+        """Send an `event` message after this frame's own. It is sent even if the frame is then dropped."""
+        head = {"type": "event", "camera": self.camera, "event": event, "label": label}
+        self.events.append(
+            (label, encode(head | fields | {"frame": self.number, "time": round(self.time, 3)}))
+        )
 
     def line(self) -> bytes:
         """The `frame` message, with the latency up to now.
@@ -84,15 +101,16 @@ class Frame:
         """
         found = self.detections
         boxes, scores = found.boxes.tolist(), found.scores.tolist()
-        if not math.isfinite(sum(scores) + sum(map(sum, boxes)) + sum(entry.score for entry in self.labels)):
+        of_labels = sum(entry.score + sum(entry.box or ()) for entry in self.labels)
+        if not math.isfinite(sum(scores) + sum(map(sum, boxes)) + of_labels):
             raise ValueError("a box or a score is not a finite number")
         detections = [
             f'{{"label":{_quoted(label)},"score":{score:.6f},"box":[{x1:.1f},{y1:.1f},{x2:.1f},{y2:.1f}]}}'
             for label, score, (x1, y1, x2, y2) in zip(found.labels, scores, boxes, strict=True)
         ]
         labels = [
-            f'{{"stage":{_quoted(stage)},"label":{_quoted(label)},"score":{score:.6f}}}'
-            for stage, label, score in sorted(self.labels, key=lambda entry: -entry.score)
+            f'{{"stage":{_quoted(stage)},"label":{_quoted(label)},"score":{score:.6f}{_box_field(box)}}}'
+            for stage, label, score, box in sorted(self.labels, key=lambda entry: -entry.score)
         ]
         pts = "null" if self.pts is None else f"{self.pts:.3f}"
         return (

@@ -9,11 +9,11 @@ import numpy as np
 
 from flstream.errors import FlstreamError, suggestion
 from flstream.files import home_expanded
-from flstream.frame import Detections, Frame
+from flstream.frame import NOTHING, Detections, Frame
 from flstream.modelfile import Header, read_model
 from flstream.picture import ArrayPicture
 from flstream.registry import DEFAULT_MODEL, MODELS, find, registered
-from flstream.stage import Arrays, Stage, check_chain, create_stage, stage_class
+from flstream.stage import Arrays, Stage, check_chain, create_stage, stage_class, warm_up
 
 
 class Model:
@@ -23,8 +23,8 @@ class Model:
         """Each of `options` that is not None overrides that option in every stage that has it."""
         self.header = header
         overrides = {name: value for name, value in options.items() if value is not None}
-        accepted = [stage_class(entry.stage).Options.model_fields for entry in header.stages]
-        known = {name for fields in accepted for name in fields}
+        accepted = _options_by_stage(header)
+        known = set().union(*accepted)
         for name in overrides.keys() - known:
             raise FlstreamError(f"unknown option {name!r}, {suggestion(name, known)}")
         self.stages: list[Stage] = [
@@ -33,7 +33,8 @@ class Model:
             )
             for entry, fields, arrays in zip(header.stages, accepted, weights, strict=True)
         ]
-        check_chain(self.stages)
+        check_chain(self.stages, at_hand=["detections"])  # Another model's may be on the frame.
+        self.is_detector = any("detections" in stage.gives for stage in self.stages)
 
     @property
     def classes(self) -> list[str]:
@@ -41,8 +42,7 @@ class Model:
 
     def warm_up(self) -> None:
         """Load the kernels now, rather than in the first call."""
-        for stage in self.stages:
-            stage.warm_up()
+        warm_up(self.stages)
 
     def process(self, frame: Frame) -> Frame:
         for stage in self.stages:
@@ -50,21 +50,45 @@ class Model:
         frame.data.clear()
         return frame
 
-    def __call__(self, bgr: np.ndarray) -> Detections:
-        """Find the objects in a uint8 array, BGR (h, w, 3) or grey (h, w), best first."""
-        return self.process(Frame(ArrayPicture(bgr))).detections
+    def __call__(self, bgr: np.ndarray, detections: Detections = NOTHING) -> Detections:
+        """What is in a uint8 array, BGR (h, w, 3) or grey (h, w): objects, or labels and where they apply.
+
+        `detections` are for a classifier that labels `each` of them.
+        """
+        frame = self.process(Frame(ArrayPicture(bgr), detections=detections))
+        if self.is_detector:
+            return frame.detections
+        whole = (0, 0, frame.picture.width, frame.picture.height)
+        boxes, scores = (
+            [found.box or whole for found in frame.labels],
+            [found.score for found in frame.labels],
+        )
+        return Detections(np.array(boxes), np.array(scores), [found.label for found in frame.labels])
 
 
-def load(model: str | PathLike[str] = DEFAULT_MODEL, **options: Any) -> Model:
-    """Load a bundled model by name, or a trained file. A detector takes `min_score` and `min_size`."""
+def _options_by_stage(header: Header) -> list[set[str]]:
+    return [set(stage_class(entry.stage).Options.model_fields) for entry in header.stages]
+
+
+def _locate(model: str | PathLike[str]) -> Path:
     bundled = registered(MODELS)
     if isinstance(model, str) and model in bundled:
-        path = Path(find(MODELS, model))
-    elif not (path := home_expanded(model)).is_file():
+        return Path(find(MODELS, model))
+    if not (path := home_expanded(model)).is_file():
         raise FlstreamError(
             f"model {str(model)!r} is neither a file nor a bundled model ({', '.join(bundled)})"
         )
-    header, weights = read_model(path)
+    return path
+
+
+def options_of(model: str | PathLike[str]) -> set[str]:
+    """The options that `load` takes for this model."""
+    return set().union(*_options_by_stage(read_model(_locate(model))[0]))
+
+
+def load(model: str | PathLike[str] = DEFAULT_MODEL, **options: Any) -> Model:
+    """Load a bundled model by name, or a trained file, with options such as `min_score` for its stages."""
+    header, weights = read_model(_locate(model))
     try:
         return Model(header, weights, **options)
     except FlstreamError as error:

@@ -1,14 +1,22 @@
 """A model over pictures and videos on disk, each frame on its own."""
 
+import logging
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import numpy as np
+
 from flstream.errors import FlstreamError
+from flstream.files import write_atomically
 from flstream.frame import Frame
-from flstream.images import IMAGE_SUFFIXES, files_under, read_image
+from flstream.images import IMAGE_SUFFIXES, as_jpeg, files_under, read_image
 from flstream.model import Model
 from flstream.parallel import MOST_THREADS, in_order
 from flstream.picture import ArrayPicture, VideoPicture
+from flstream.registry import EXPLAINERS, find, registered
+
+log = logging.getLogger(__name__)
 
 VIDEO_SUFFIXES = frozenset(
     {
@@ -54,10 +62,34 @@ def _work(inputs: Sequence[Path]) -> Iterator[Work]:
             yield from [path] if path.suffix.lower() in IMAGE_SUFFIXES else _video_frames(path)
 
 
-def predictions(model: Model, inputs: Sequence[Path]) -> Iterator[bytes | FlstreamError]:
-    """A message for each frame, in order. What cannot be read gives an error in its place."""
+class _Drawings:
+    """Writes a picture of each frame's evidence, named after its input."""
 
-    def run(work: Work) -> bytes | FlstreamError:
+    def __init__(self, model: Model, folder: Path) -> None:
+        if model.header.kind not in registered(EXPLAINERS):
+            raise FlstreamError(f"a {model.header.kind} cannot explain its results")
+        self.explain, self._folder, self._uses = find(EXPLAINERS, model.header.kind), folder, Counter[str]()
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise FlstreamError(f"cannot make the folder {folder}: {error.strerror}") from error
+        log.info("drawing the evidence in %s", folder)
+
+    def write(self, frame: Frame, drawing: np.ndarray) -> None:
+        stem = frame.camera[:60]
+        self._uses[stem.casefold()] += 1
+        # A video's frames, and pictures of one name in several folders, are numbered.
+        suffix = f"-{count}" if (count := self._uses[stem.casefold()]) > 1 else ""
+        write_atomically(self._folder / f"{stem}.evidence{suffix}.jpg", as_jpeg(drawing))
+
+
+def predictions(
+    model: Model, inputs: Sequence[Path], explain_to: Path | None = None
+) -> Iterator[bytes | FlstreamError]:
+    """A message for each frame, in order. What cannot be read gives an error in its place."""
+    drawings = _Drawings(model, explain_to) if explain_to else None
+
+    def run(work: Work) -> tuple[bytes, Frame, np.ndarray | None] | FlstreamError:
         try:
             frame = (
                 Frame(ArrayPicture(read_image(work)), work.stem, str(work))
@@ -69,9 +101,20 @@ def predictions(model: Model, inputs: Sequence[Path]) -> Iterator[bytes | Flstre
         if isinstance(frame, FlstreamError):
             return frame
         try:
-            return model.process(frame).line()
+            if drawings is None:
+                return model.process(frame).line(), frame, None
+            drawing = drawings.explain(model, frame)
+            return frame.line(), frame, drawing
         except FlstreamError as error:
             return FlstreamError(f"{frame.source}: {error}")
 
     model.warm_up()
-    return in_order(run, _work(inputs), 1 if any(stage.ordered for stage in model.stages) else MOST_THREADS)
+    is_ordered = any(stage.ordered and stage.ordered_alone for stage in model.stages)
+    for result in in_order(run, _work(inputs), 1 if is_ordered else MOST_THREADS):
+        if isinstance(result, FlstreamError):
+            yield result
+            continue
+        line, frame, drawing = result
+        if drawings and drawing is not None:
+            drawings.write(frame, drawing)
+        yield line

@@ -11,6 +11,7 @@ STAGES = "flstream.stages"
 MODELS = "flstream.models"
 TRAINERS = "flstream.trainers"
 EVALUATORS = "flstream.evaluators"
+EXPLAINERS = "flstream.explainers"
 DEFAULT_MODEL = "person"
 
 

@@ -76,6 +76,18 @@ def load(_: Any, array: Any, offset: Any, lanes: Any) -> Lowering:
     return vector(array, offset, lanes), build
 
 
+@intrinsic(prefer_literal=True)
+def broadcast(_: Any, array: Any, offset: Any, lanes: Any) -> Lowering:
+    """One element of an array in every lane."""
+    vector = Vector(array.dtype, lanes.literal_value)
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        one = builder.load(_address(context, builder, signature, arguments, Vector(array.dtype, 1)), align=1)
+        return _shuffle(builder, one, one, [0] * vector.lanes)
+
+    return vector(array, offset, lanes), build
+
+
 @intrinsic
 def store(_: Any, array: Any, offset: Any, vector: Any) -> Lowering | None:
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
@@ -89,7 +101,7 @@ def prefetch(_: Any, array: Any, offset: Any) -> Lowering:
     """Start fetching a cache line. Any offset is safe."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        address = _address(context, builder, signature, arguments, Vector(array.dtype, 1))
+        address = _address(context, builder, signature, arguments, Vector(types.uint8, 1))
         read, keep, data = map(ir.IntType(32), (0, 3, 1))
         kind = ir.FunctionType(ir.VoidType(), [address.type, *[ir.IntType(32)] * 3])
         builder.call(
@@ -113,7 +125,7 @@ def splat(_: Any, value: Any, dtype: Any, lanes: Any) -> Lowering:
 
 @intrinsic
 def cast(_: Any, vector: Any, dtype: Any) -> Lowering:
-    """Convert each lane as numpy's `astype` does. Floats convert to and from int32 only."""
+    """Convert each lane as numpy's `astype` does. Floats convert to and from signed integers only."""
     result = Vector(dtype.dtype, vector.lanes)
     if result.is_float or vector.is_float:
         instruction = "sitofp" if result.is_float else "fptosi"
@@ -199,21 +211,35 @@ def first_lane(_: Any, mask: Any) -> Lowering:
 
 @intrinsic
 def total(_: Any, vector: Any) -> Lowering:
-    """The sum of a float vector's lanes."""
+    """The sum of a vector's lanes."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         value, lanes = arguments[0], vector.lanes
         while lanes := lanes // 2:
             halves = (_shuffle(builder, value, value, range(start, start + lanes)) for start in (0, lanes))
-            value = builder.fadd(*halves)
+            value = (builder.fadd if vector.is_float else builder.add)(*halves)
         return builder.extract_element(value, ir.IntType(32)(0))
 
     return vector.dtype(vector), build
 
 
 @intrinsic
+def pair_products(_: Any, first: Any, second: Any) -> Lowering:
+    """int16 products, added in neighbouring pairs as int32: one instruction on x86."""
+    wide, result = Vector(types.int32, first.lanes), Vector(types.int32, first.lanes // 2)
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        products = builder.mul(*(builder.sext(argument, wide.llvm) for argument in arguments))
+        return builder.add(*(_shuffle(builder, products, products, range(n, wide.lanes, 2)) for n in (0, 1)))
+
+    return result(first, second), build
+
+
+@intrinsic
 def absolute(_: Any, vector: Any) -> Lowering:
-    """The absolute value of signed integers."""
+    if vector.is_float:
+        name = f"fabs.{vector.suffix}"
+        return vector(vector), lambda c, builder, s, a: _call_llvm(builder, name, vector, a[0])
     name, wraps = f"abs.{vector.suffix}", ir.IntType(1)(0)
     return vector(vector), lambda c, builder, s, a: _call_llvm(builder, name, vector, a[0], wraps)
 
@@ -273,10 +299,9 @@ def _greater(builder: Any, vector: Vector, a: Any, b: Any) -> Any:
     return (builder.icmp_signed if vector.signed else builder.icmp_unsigned)(">", a, b)
 
 
-_define(operator.add, _arithmetic("add"))
-_define(operator.sub, _arithmetic("sub"))
-_define(operator.mul, _arithmetic("mul"))
-_define(operator.truediv, _arithmetic("div"))
+for _name, _instruction in (("add", "add"), ("sub", "sub"), ("mul", "mul"), ("truediv", "div")):
+    _define(getattr(operator, _name), _arithmetic(_instruction))
+    _define(getattr(operator, f"i{_name}"), _arithmetic(_instruction))
 _define(operator.and_, lambda builder, vector, a, b: builder.and_(a, b))
 _define(operator.or_, lambda builder, vector, a, b: builder.or_(a, b))
 _define(

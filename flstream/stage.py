@@ -8,6 +8,7 @@ import numpy as np
 
 from flstream.errors import FlstreamError
 from flstream.frame import Frame
+from flstream.picture import ArrayPicture
 from flstream.registry import STAGES, find
 from flstream.validation import Settings, validated
 
@@ -21,10 +22,12 @@ class Stage(ABC):
     """
 
     Options: ClassVar[type[Settings]] = Settings
-    needs: ClassVar[tuple[str, ...]] = ()
+    needs: tuple[str, ...] = ()
     gives: ClassVar[tuple[str, ...]] = ()
     ordered: ClassVar[bool] = True
     """Whether a camera's frames must come in order, one call at a time, as they must to keep state."""
+    ordered_alone: ClassVar[bool] = True
+    """Whether that also holds in `predict`, where frames stand alone and have no `clock`."""
     batch_size: ClassVar[int] = 1
     """The most frames worth passing to `process` at once."""
     name = ""
@@ -37,9 +40,16 @@ class Stage(ABC):
     def warm_up(self) -> None:  # noqa: B027
         """Do slow one-off work, such as loading kernels, before the first frame."""
 
+    def rehearse(self, blank: Frame) -> None:  # noqa: B027
+        """The same, for a stage that needs what earlier ones give: each is shown one blank frame in turn."""
+
     @abstractmethod
     def process(self, frames: Sequence[Frame]) -> None:
         """Add to each frame's `detections`, `labels` or `data`."""
+
+
+class TrainedStage(Stage):
+    """A stage that cannot run without weights from a model file."""
 
 
 def stage_class(name: str) -> type[Stage]:
@@ -53,6 +63,10 @@ def stage_class(name: str) -> type[Stage]:
 def create_stage(name: str, options: Mapping[str, Any], arrays: Arrays) -> Stage:
     kind = stage_class(name)
     checked = validated(kind.Options, options, f"stage {name!r}")
+    if issubclass(kind, TrainedStage) and not arrays:
+        raise FlstreamError(
+            f"stage {name!r} needs trained weights: name a model instead, as in `model: person`"
+        )
     try:
         stage = kind(checked, arrays)
     except FlstreamError:
@@ -63,9 +77,9 @@ def create_stage(name: str, options: Mapping[str, Any], arrays: Arrays) -> Stage
     return stage
 
 
-def check_chain(stages: Sequence[Stage]) -> None:
+def check_chain(stages: Sequence[Stage], at_hand: Sequence[str] = ()) -> None:
     """Make sure that each stage comes after whatever gives what it needs."""
-    given = {"picture"}
+    given = {"picture", *at_hand}
     for position, stage in enumerate(stages):
         for need in stage.needs:
             if need in given:
@@ -79,3 +93,14 @@ def check_chain(stages: Sequence[Stage]) -> None:
             gives = ", ".join(map(repr, before.gives)) or "nothing"
             raise FlstreamError(f"{problem}, but {before.name!r} before it gives {gives}")
         given.update(stage.gives)
+
+
+def warm_up(stages: Sequence[Stage]) -> None:
+    blank = Frame(ArrayPicture(np.zeros((64, 64, 3), np.uint8)))
+    for stage in stages:
+        try:
+            stage.warm_up()
+            stage.rehearse(blank)
+        except Exception as error:
+            cause = error if isinstance(error, FlstreamError) else repr(error)
+            raise FlstreamError(f"stage {stage.name!r} failed to start: {cause}") from error

@@ -1,15 +1,25 @@
 """Typed settings, and pydantic's complaints about them as one line."""
 
 from collections.abc import Sequence
-from typing import Any, TypeVar, get_args
+from typing import Annotated, Any, TypeVar, get_args
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from flstream.errors import FlstreamError, suggestion
 
 MOST_PROBLEMS_SHOWN = 3
 
 T = TypeVar("T", bound=BaseModel)
+
+
+def as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str | dict) else value
+
+
+Names = Annotated[list[str], BeforeValidator(as_list)]
+Name = Annotated[str, Field(min_length=1, max_length=100, pattern=r"^[^\x00-\x1f\x7f]*$")]
+Commas = BeforeValidator(lambda value: value.split(",") if isinstance(value, str) else value)
+"""Lets a list be typed as `4,6,8`."""
 
 
 class Settings(BaseModel):

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from flstream.cli.options import AsJson, Device, MinScore, MinSize, ModelName
+from flstream.cli.options import AsJson, Device, MinScore, MinSize, ModelName, Region
 from flstream.console import print_table
 from flstream.registry import DEFAULT_MODEL, EVALUATORS, find
 
@@ -22,6 +22,14 @@ def predict(
     ],
     min_score: MinScore = None,
     min_size: MinSize = None,
+    region: Region = None,
+    top: Annotated[int | None, typer.Option(metavar="N", help="Most labels that a classifier gives.")] = None,
+    explain: Annotated[
+        bool, typer.Option("--explain", help="Draw where a classifier's evidence lay.")
+    ] = False,
+    explain_to: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The same, into this folder.  [default: explained]")
+    ] = None,
     device: Device = None,
 ) -> None:
     """Print a `frame` message for each picture and each frame of video."""
@@ -32,7 +40,8 @@ def predict(
 
     check_device(device or "auto")
     failures = 0
-    for result in predictions(load(model, min_score=min_score, min_size=min_size), inputs):
+    loaded = load(model, min_score=min_score, min_size=min_size, region=region, top=top)
+    for result in predictions(loaded, inputs, explain_to or (Path("explained") if explain else None)):
         if isinstance(result, FlstreamError):
             failures += 1
             log.error("%s", result)
@@ -49,16 +58,17 @@ def evaluate(
     plot: Annotated[
         Path | None,
         typer.Option(
-            metavar="FILE", help="Where to draw the curves.  [default: MODEL-eval.png; none with --json]"
+            metavar="FILE", help="Where to draw the results.  [default: MODEL-eval.png; none with --json]"
         ),
     ] = None,
     min_size: MinSize = None,
+    region: Region = None,
 ) -> None:
     """Measure a model's accuracy on labelled pictures."""
     from flstream.files import check_writable
     from flstream.model import load
 
-    loaded = load(model, min_score=0, min_size=min_size)
+    loaded = load(model, min_score=0, min_size=min_size, region=region)
     if plot is None and not as_json:
         plot = Path(f"{Path(model).stem}-eval.png")
     if plot is not None:
@@ -69,7 +79,7 @@ def evaluate(
     else:
         print_table([{"class": label, **figures} for label, figures in report.items()])
     if plot is not None:
-        log.info("curves: %s", plot)
+        log.info("drew %s", plot)
 
 
 def bench(

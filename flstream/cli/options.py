@@ -17,3 +17,7 @@ Port = Annotated[
 Jsonl = Annotated[str | None, typer.Option(metavar="FILE|-", help="Also append every message to this file.")]
 Token = Annotated[str | None, typer.Option(metavar="TEXT", help="The access token; or set FLSTREAM_TOKEN.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+Region = Annotated[
+    str | None,
+    typer.Option(metavar="X1,Y1,X2,Y2", help="The part of the picture to label, as shares of its sides."),
+]

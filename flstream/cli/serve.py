@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from flstream.cli.options import Device, Host, Jsonl, MinScore, MinSize, Port, Token
+from flstream.cli.options import Device, Host, Jsonl, MinScore, MinSize, Port, Region, Token
 from flstream.demo import CLIP
 
 if TYPE_CHECKING:
@@ -43,6 +43,15 @@ def run(
     device: Device = None,
     min_score: MinScore = None,
     min_size: MinSize = None,
+    region: Region = None,
+    each: Annotated[
+        list[str] | None,
+        typer.Option(metavar="LABEL", help="Classifiers label each detection of this class."),
+    ] = None,
+    rate: Annotated[
+        float | None,
+        typer.Option(metavar="HZ", help="Most looks a second for a classifier; 0 is every frame."),
+    ] = None,
     realtime: Annotated[
         bool, typer.Option("--realtime", help="Play files at their own rate, as cameras.")
     ] = False,
@@ -62,7 +71,7 @@ def run(
         top=_given(pipeline=model, jsonl=jsonl, device=device, workers=workers),
         server=_given(host=host, port=port, tcp_port=tcp, unix_socket=unix, token=token),
         cameras=_given(realtime=realtime or None, loop=loop or None),
-        models=_given(min_score=min_score, min_size=min_size),
+        models=_given(min_score=min_score, min_size=min_size, region=region, each=each, rate=rate),
     )
     # Start-up makes a million lasting objects. A collector that walked them would stall frames.
     gc.disable()

@@ -6,10 +6,9 @@ from typing import Any, Self
 
 from pydantic import Field
 
-from flstream.config import Names
 from flstream.errors import FlstreamError, suggestion
 from flstream.frame import Message
-from flstream.validation import Settings, validated
+from flstream.validation import Names, Settings, validated
 
 MESSAGE_TYPES = ("frame", "event")
 MAX_REQUEST_BYTES = 1 << 16

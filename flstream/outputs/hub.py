@@ -142,21 +142,36 @@ class Hub:
             if wanted.admits(camera, "frame") and (line := parcel.line(tuple(wanted.label))):
                 holds = taken is not None and subscription.patient and not is_held
                 is_held |= holds
-                if not subscription.offer(line, taken if holds else None):
-                    continue
-                if subscription.is_on_loop:
+                if subscription.offer(line, taken if holds else None):
                     sleepers.append(subscription)
-                else:
-                    subscription.wake()
-        if sleepers:
-            call_soon(self._loop, _wake, sleepers)
+        self._wake(sleepers)
         return is_held
+
+    def announce(self, frame: Frame, lossless: bool = False) -> None:
+        """Send the frame's events. Called as `publish` is."""
+        for label, line in frame.events:
+            sleepers = []
+            for subscription in self.subscriptions:
+                wanted = subscription.wanted
+                if wanted.admits(frame.camera, "event") and (not wanted.label or label in wanted.label):
+                    taken = _no_one_waits if lossless and subscription.patient else None
+                    sleepers += [subscription] * subscription.offer(line, taken)
+            self._wake(sleepers)
+
+    def _wake(self, sleepers: list[Subscription]) -> None:
+        _wake([subscription for subscription in sleepers if not subscription.is_on_loop])
+        if on_loop := [subscription for subscription in sleepers if subscription.is_on_loop]:
+            call_soon(self._loop, _wake, on_loop)
 
     def close(self) -> None:
         """Subscribers get what is queued, and then the end."""
         self._closed = True
         for subscription in self.subscriptions:
             subscription.close()
+
+
+def _no_one_waits() -> None:
+    pass
 
 
 def _wake(subscriptions: list[Subscription]) -> None:

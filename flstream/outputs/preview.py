@@ -6,16 +6,17 @@ from flstream.outputs.hub import Parcel
 from flstream.picture import Picture
 
 LONGEST_SIDE = 1280
-QUALITY = 80
 
 
 def _jpeg(picture: Picture) -> bytes:
     import cv2
 
+    from flstream.images import as_jpeg
+
     image, zoom = picture.bgr, LONGEST_SIDE / max(picture.width, picture.height)
     if zoom < 1:
         image = cv2.resize(image, (max(1, round(picture.width * zoom)), max(1, round(picture.height * zoom))))
-    return cv2.imencode(".jpg", image, [cv2.IMWRITE_JPEG_QUALITY, QUALITY])[1].tobytes()
+    return as_jpeg(image)
 
 
 class Previews:

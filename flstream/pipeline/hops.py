@@ -50,7 +50,7 @@ class Hop:
         return frames
 
     def _apply(self, stage: Stage, frames: list[Frame]) -> list[Frame]:
-        before = [(frame.detections, len(frame.labels)) for frame in frames]
+        before = [(frame.detections, len(frame.labels), len(frame.events)) for frame in frames]
         started = time.perf_counter()
         try:
             stage.process(frames)
@@ -59,8 +59,9 @@ class Hop:
                 self.complain(stage.name, frames[0], error)
                 return []
             # Find the bad frame, so that other cameras' frames do not pay for it.
-            for frame, (detections, labels) in zip(frames, before, strict=True):
+            for frame, (detections, labels, events) in zip(frames, before, strict=True):
                 frame.detections, frame.labels = detections, frame.labels[:labels]
+                del frame.events[events:]
             return [done for frame in frames for done in self._apply(stage, [frame])]
         each, histogram = (
             (time.perf_counter() - started) / len(frames),
@@ -93,7 +94,7 @@ def build_hops(steps: Sequence[Step], metrics: Metrics) -> list[Hop]:
         if step.model is not None:
             model = load(step.model, **step.options)
             hops[-1].stages += model.stages
-            hops[-1].classes += model.classes
+            hops[-1].classes += model.classes * model.is_detector
         elif step.stage is not None:
             hops[-1].stages.append(create_stage(step.stage, step.options, {}))
         elif step.queue is not None:
@@ -102,11 +103,3 @@ def build_hops(steps: Sequence[Step], metrics: Metrics) -> list[Hop]:
             )
     check_chain([stage for hop in hops for stage in hop.stages])
     return hops
-
-
-def warm_up(hops: Sequence[Hop]) -> None:
-    for stage in (stage for hop in hops for stage in hop.stages):
-        try:
-            stage.warm_up()
-        except Exception as error:
-            raise FlstreamError(f"stage {stage.name!r} failed to start: {error!r}") from error

@@ -76,9 +76,18 @@ class Lane:
 
 
 class Scheduler:
-    def __init__(self, workers: int, metrics: Metrics, finish: Callable[[Route, Job], bool]) -> None:
-        """`finish` gets each finished job, under the lock. If it returns True, `delivered` must follow."""
-        self._metrics, self._finish = metrics, finish
+    def __init__(
+        self,
+        workers: int,
+        metrics: Metrics,
+        finish: Callable[[Route, Job], bool],
+        abandon: Callable[[Frame], None],
+    ) -> None:
+        """Under the lock, `finish` gets each finished job, and `abandon` each frame that is dropped or fails.
+
+        If `finish` returns True, `delivered` must follow.
+        """
+        self._metrics, self._finish, self._abandon = metrics, finish, abandon
         self._lock = threading.Lock()
         self._work = threading.Condition(self._lock)
         self._routes: list[Route] = []
@@ -145,7 +154,7 @@ class Scheduler:
             lane.route.metrics.dropped["shutdown"].inc()
             return
         if not lane.blocks(job) and len(lane.waiting) >= lane.queue.size:
-            lane.waiting.popleft()
+            self._abandon(lane.waiting.popleft().frame)
             lane.route.metrics.dropped["queue_full"].inc()
         job.queued, job.succeeded = time.perf_counter(), None
         lane.waiting.append(job)
@@ -177,6 +186,7 @@ class Scheduler:
             job = lane.running.popleft()
             if not job.succeeded:
                 lane.route.count_failure(job)
+                self._abandon(job.frame)
             elif lane.following:
                 self._enqueue(lane.following, job)
             else:

@@ -16,7 +16,7 @@ from flstream.metrics import CameraMetrics
 from flstream.picture import VideoPicture
 from flstream.sources.interrupt import interrupt
 from flstream.sources.source import Source
-from flstream.sources.timing import Backlog, Pacer
+from flstream.sources.timing import Backlog, FootageClock, Pacer
 from flstream.sources.video import LoginRefused, Video, timed_out
 
 log = logging.getLogger(__name__)
@@ -51,6 +51,7 @@ class Camera:
         self._video: Video | None = None
         self._pacer = Pacer()
         self._number, self._last_time, self._up_since = 0, 0.0, 0.0
+        self._clock = FootageClock()
         self._failures = self._refusals = 0
         self._last_cause: str | None = None
         self._is_news = self.source.kind != "file"
@@ -201,6 +202,7 @@ class Camera:
             self._last_time,
             picture.time,
             arrived,
+            clock=self._clock.read(picture.time, arrived, lossless),
         )
         self._number += 1
         self._metrics.frames.inc()

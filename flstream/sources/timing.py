@@ -1,5 +1,6 @@
 """Keeps a source in step with the clock."""
 
+import math
 import time
 
 # A timestamp that moves by more than this, or a schedule missed by more, is a jump and not a delay.
@@ -7,6 +8,7 @@ LARGEST_GAP_SECONDS = 5.0
 BACKLOG_WINDOW_SECONDS = 2.0
 LEAST_IDLE_SHARE = 0.05
 CAUGHT_UP_WAIT_SECONDS = 0.005
+UNTIMED_FRAME_SECONDS = 0.04
 
 
 class Pacer:
@@ -26,6 +28,20 @@ class Pacer:
         else:
             self._due += gap if 0 < gap <= LARGEST_GAP_SECONDS else usual_interval
         return self._due - now
+
+
+class FootageClock:
+    """Seconds of footage: a live source's pass as they do outside, and a recording's by its timestamps."""
+
+    def __init__(self) -> None:
+        self._seconds, self._last = 0.0, math.inf
+
+    def read(self, timestamp: float | None, arrived: float, is_recorded: bool) -> float:
+        now = timestamp if is_recorded else arrived
+        gap = -1.0 if now is None else now - self._last
+        self._seconds += gap if gap > 0 else UNTIMED_FRAME_SECONDS
+        self._last = math.inf if now is None else now
+        return self._seconds
 
 
 class Backlog:

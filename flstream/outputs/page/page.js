@@ -68,7 +68,7 @@ class Tile {
       `${message.width}×${message.height} · ${message.latency_ms.toFixed(1)} ms`;
   }
 
-  draw(picture, { width, height, detections }) {
+  draw(picture, { width, height, detections, labels }) {
     const { canvas } = this;
     canvas.style.aspectRatio = Math.max(width / height, 4 / 3);
     // Drawn at the screen's resolution, so that lines and text stay sharp.
@@ -80,10 +80,12 @@ class Tile {
     context.drawImage(picture, 0, 0, width * zoom, height * zoom);
     context.font = "600 12px system-ui, sans-serif";
     context.lineWidth = 2;
-    for (const { label, score, box } of [...detections].reverse()) {
+    // A label's caption goes at the foot of its box, since a detection's may be at the head.
+    const regions = labels.filter(({ box }) => box).map((entry) => ({ ...entry, atFoot: true }));
+    for (const { label, score, box, atFoot } of [...detections, ...regions].reverse()) {
       const [x1, y1, x2, y2] = box.map((value) => value * zoom);
       const text = `${label} ${Math.round(100 * score)}%`;
-      const top = Math.max(y1 - 16, 0);
+      const top = atFoot ? Math.min(y2, height * zoom - 16) : Math.max(y1 - 16, 0);
       const textWidth = context.measureText(text).width + 8;
       const left = Math.min(x1 - 1, width * zoom - textWidth);
       context.strokeStyle = context.fillStyle = colourOf(label);

@@ -1,6 +1,5 @@
 """`flstream eval` for detectors."""
 
-import io
 import logging
 from pathlib import Path
 
@@ -8,13 +7,13 @@ import numpy as np
 
 from flstream.console import progress_bars
 from flstream.errors import FlstreamError
-from flstream.files import write_atomically
 from flstream.images import read_image
 from flstream.model import Model
 from flstream.parallel import in_order
 from flstream_plugins.detection.annotations import SCORING, read_dataset
 from flstream_plugins.detection.annotations.sample import Sample
 from flstream_plugins.detection.scoring import Curve, Matches, curve, match
+from flstream_plugins.figures import literal, save_figure
 
 log = logging.getLogger(__name__)
 
@@ -60,8 +59,7 @@ def _draw(curves: dict[str, Curve], path: Path) -> None:
     figure = Figure((11, 4.5), layout="constrained")
     precision, misses = figure.subplots(1, 2)
     for label, own in curves.items():
-        # A $ would start a formula, and a leading _ would hide the entry.
-        name, figures = " " + label.replace("$", r"\$"), own.summary()
+        name, figures = literal(label), own.summary()
         precision.plot(own.recall, own.precision, label=f"{name}: AP {figures['ap']}")
         misses.step(
             own.false_per_image,
@@ -75,8 +73,4 @@ def _draw(curves: dict[str, Curve], path: Path) -> None:
     for axes in (precision, misses):
         axes.grid(alpha=0.3, which="both")
         axes.legend(loc="lower left")
-    image = io.BytesIO()
-    figure.savefig(
-        image, format=path.suffix[1:].lower() if path.suffix.lower() in (".svg", ".pdf") else "png", dpi=110
-    )
-    write_atomically(path, image.getvalue())
+    save_figure(figure, path)

@@ -7,12 +7,12 @@ and is exact. Box regression makes up for the wide gaps between levels.
 
 import math
 import threading
-import weakref
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
+from flstream.buffers import lease
 from flstream.errors import FlstreamError
 from flstream.jit import kernel
 from flstream.picture import Picture
@@ -85,22 +85,9 @@ def _fill(pyramid: Pyramid, workspace: Workspace) -> None:
 
 
 class _Memory(threading.local):
-    """Reused buffers: touching fresh pages would cost more than filling them."""
-
     def __init__(self) -> None:
-        self.spare: list[np.ndarray] = []
         self.shape = (0, 0)
         self.workspace: Workspace | None = None
-
-    def lease(self, size: int) -> np.ndarray:
-        """An array whose memory comes back here once it and every view of it are gone."""
-        memory = self.spare.pop() if self.spare else None
-        if memory is None or len(memory) < size:
-            memory = np.empty(size, np.uint8)
-        # Through a memoryview, so that numpy makes views of `array` refer to it and not to `memory`.
-        array = np.frombuffer(memory.data, np.uint8)
-        weakref.finalize(array, self.spare.append, memory)
-        return array
 
     def workspace_for(self, rows: int, columns: int) -> Workspace:
         if self.workspace is None or rows > self.shape[0] or columns > self.shape[1]:
@@ -114,7 +101,7 @@ _memory = _Memory()
 
 def build_pyramid(picture: Picture, first_step: float) -> Pyramid:
     plan = _plan(picture.width, picture.height, first_step)
-    memory = _memory.lease(plan.size + plan.mipmap_size)
+    memory = lease((plan.size + plan.mipmap_size,), np.uint8)
     mipmap = Mipmap(memory[plan.size :], plan.mipmap_layout)
     copy_planes(picture.yuv, mipmap)
     pyramid = Pyramid(mipmap, memory, plan.levels, plan.steps)

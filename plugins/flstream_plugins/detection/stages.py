@@ -6,10 +6,9 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from flstream.errors import FlstreamError
 from flstream.frame import NOTHING, Detections, Frame
 from flstream.picture import ArrayPicture
-from flstream.stage import Arrays, Stage
+from flstream.stage import Arrays, Stage, TrainedStage
 from flstream.validation import Settings
 from flstream_plugins.detection.cascade import Detector, detect, first_level
 from flstream_plugins.detection.pyramid import Pyramid, build_pyramid, finest_step
@@ -48,7 +47,7 @@ class Channels(Stage):
             frame.data["channels"] = build_pyramid(frame.picture, self._first_step)
 
 
-class Cascade(Stage):
+class Cascade(TrainedStage):
     """Sliding-window boosted cascades, one for each class. Its weights come from a model file."""
 
     class Options(Settings):
@@ -64,10 +63,6 @@ class Cascade(Stage):
 
     def __init__(self, options: Options, arrays: Arrays) -> None:
         super().__init__(options, arrays)
-        if not arrays:
-            raise FlstreamError(
-                "stage 'cascade' needs trained weights: name a model instead, as in `model: person`"
-            )
         self._detectors = [(label, Detector.read(arrays, f"{n}.")) for n, label in enumerate(options.classes)]
 
     def warm_up(self) -> None:

@@ -1,0 +1,1 @@
+"""Labels: crop, dense features, coding, pyramid pooling and linear scoring."""

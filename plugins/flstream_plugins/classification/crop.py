@@ -1,0 +1,122 @@
+"""The `crop` stage: which parts of a frame to label, and at what size."""
+
+import math
+from collections.abc import Sequence
+from typing import Annotated, NamedTuple, Self
+
+import numpy as np
+from PIL import Image
+from pydantic import AfterValidator, Field, model_validator
+
+from flstream.buffers import lease
+from flstream.frame import Box, Frame
+from flstream.picture import Picture
+from flstream.stage import Arrays, Stage
+from flstream.validation import Commas, Names, Settings
+
+MOST_CROPS = 32
+EVERY_LABEL = "*"
+TIMING_SLACK = 0.001
+
+
+def _checked_region(region: tuple[float, ...]) -> tuple[float, ...]:
+    if len(region) != 4 or not (0 <= region[0] < region[2] <= 1 and 0 <= region[1] < region[3] <= 1):
+        raise ValueError("must be left, top, right, bottom, each from 0 to 1, such as 0.5,0,1,0.4")
+    return region
+
+
+Side = Annotated[int, Field(ge=16, le=4096)]
+Region = Annotated[tuple[float, ...], Commas, AfterValidator(_checked_region)]
+
+
+class Crop(NamedTuple):
+    picture: Picture
+    box: Box | None
+    """None for the whole picture."""
+    width: int
+    height: int
+
+    def plane(self, index: int) -> np.ndarray:
+        """Y, U or V at the crop's size, with SLACK after it."""
+        source = self.picture.yuv[index]
+        out = lease((self.height, self.width), np.uint8)
+        if self.box is not None:
+            x1, y1, x2, y2 = (side / (2 if index else 1) for side in self.box)
+            top, left = min(max(int(y1), 0), len(source) - 1), min(max(int(x1), 0), source.shape[1] - 1)
+            source = source[top : max(math.ceil(y2), top + 1), left : max(math.ceil(x2), left + 1)]
+        if source.shape != out.shape:
+            # Pillow's filter widens as it shrinks, so nothing aliases, and it keeps to one thread.
+            size = self.width, self.height
+            source = np.asarray(
+                Image.fromarray(source).resize(size, Image.Resampling.BICUBIC, reducing_gap=2)
+            )
+        out[:] = source
+        return out
+
+
+class Cropper(Stage):
+    """Chooses what a classifier sees, and how often: the whole frame, a fixed region, or each detection."""
+
+    class Options(Settings):
+        region: Region | None = Field(
+            None, description="label only x1, y1, x2, y2, as shares of the frame's sides"
+        )
+        each: Names = Field([], description=f"label each detection of these classes; {EVERY_LABEL!r} is all")
+        rate: float = Field(5, ge=0, description="most looks a second at each camera; 0 is every frame")
+        max_side: Side = Field(320, description="a crop with a longer side is shrunk to this")
+        min_side: Side = Field(16, description="one whose longer side is shorter is enlarged to this")
+
+        @model_validator(mode="after")
+        def _one_place(self) -> Self:
+            if self.region and self.each:
+                raise ValueError("`each` cannot go with a `region`, given here or in training")
+            return self
+
+    gives = ("crops",)
+    ordered_alone = False
+
+    def __init__(self, options: Options, arrays: Arrays) -> None:
+        super().__init__(options, arrays)
+        self._due: dict[str, float] = {}
+        if options.each:
+            self.needs = ("detections",)
+
+    def rehearse(self, blank: Frame) -> None:
+        blank.data = {"crops": [self.crop(blank.picture)]}
+
+    def process(self, frames: Sequence[Frame]) -> None:
+        for frame in frames:
+            frame.data["subjects"] = boxes = self.boxes(frame)
+            is_due = bool(boxes) and self._is_due(frame)
+            frame.data["crops"] = [self.crop(frame.picture, box) for box in boxes] if is_due else []
+            frame.data["descriptors"] = []  # An earlier classifier's must not be added to.
+
+    def _is_due(self, frame: Frame) -> bool:
+        if frame.clock is None or not self.options.rate:
+            return True
+        due, interval = self._due.get(frame.camera, -math.inf), 1 / self.options.rate
+        if frame.clock + TIMING_SLACK < due:
+            return False
+        # Counted from when it was due, so that waiting for a frame does not lower the rate.
+        self._due[frame.camera] = (due if frame.clock - due < interval else frame.clock) + interval
+        return True
+
+    def boxes(self, frame: Frame) -> list[Box | None]:
+        if wanted := self.options.each:
+            found = zip(frame.detections.boxes.tolist(), frame.detections.labels, strict=True)
+            return [tuple(box) for box, label in found if label in wanted or EVERY_LABEL in wanted][
+                :MOST_CROPS
+            ]
+        if self.options.region:
+            x1, y1, x2, y2 = self.options.region
+            width, height = frame.picture.width, frame.picture.height
+            return [(round(x1 * width), round(y1 * height), round(x2 * width), round(y2 * height))]
+        return [None]
+
+    def crop(self, picture: Picture, box: Box | None = None) -> Crop:
+        x1, y1, x2, y2 = box or (0, 0, picture.width, picture.height)
+        width = max(min(x2, picture.width) - max(x1, 0), 1)
+        height = max(min(y2, picture.height) - max(y1, 0), 1)
+        longer = max(width, height)
+        zoom = min(max(longer, self.options.min_side), self.options.max_side) / longer
+        return Crop(picture, box, max(round(width * zoom), 1), max(round(height * zoom), 1))

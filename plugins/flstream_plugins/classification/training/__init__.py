@@ -1,0 +1,1 @@
+"""Learns each stage of a classifier from labelled pictures."""

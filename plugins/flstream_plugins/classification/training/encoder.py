@@ -1,0 +1,97 @@
+"""Builds and fits the stages from a crop to its pooled codes. No label is used."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from flstream.frame import Frame
+from flstream.modelfile import StageEntry
+from flstream.parallel import in_order
+from flstream.picture import Picture
+from flstream.stage import Arrays, Stage, create_stage
+from flstream_plugins.classification.training import codebooks
+from flstream_plugins.classification.training.recipe import Recipe
+
+NEIGHBOURS = 5
+SAMPLES_PER_WORD = {"vq": 150, "llc": 150, "lcc": 60, "sv": 500, "fisher": 1000}
+FEWEST_SAMPLES, MOST_SAMPLES = 60_000, 4_000_000
+
+
+class Chain:
+    """Stages, as they run and as they are stored."""
+
+    def __init__(self) -> None:
+        self.stages: list[Any] = []
+        self.entries: list[StageEntry] = []
+        self.weights: list[Arrays] = []
+
+    def add(self, stage: str, arrays: Arrays | None = None, /, **options: Any) -> Any:
+        made: Stage = create_stage(stage, options, arrays or {})
+        self.stages.append(made)
+        # Defaults are stored too, so that a later release's cannot change what the weights mean.
+        self.entries.append(StageEntry(stage=stage, options=made.options.model_dump(mode="json")))
+        self.weights.append(arrays or {})
+        return made
+
+    def run(self, picture: Picture, wanted: str) -> Any:
+        frame = Frame(picture)
+        for stage in self.stages:
+            stage.process([frame])
+        return frame.data[wanted][0]
+
+
+def _sample(
+    chain: Chain, pictures: Sequence[Picture], count: int, random: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Descriptors and their places, shuffled."""
+    each, seeds = -(-count // len(pictures)), random.spawn(len(pictures))
+
+    def draw(index: int) -> tuple[np.ndarray, np.ndarray]:
+        values, grid = chain.run(pictures[index], "descriptors")
+        chosen = seeds[index].choice(len(values), min(each, len(values)), replace=False)
+        return values[chosen], grid.centres[chosen]
+
+    values, centres = map(np.concatenate, zip(*in_order(draw, range(len(pictures))), strict=True))
+    order = random.permutation(len(values))
+    return values[order], centres[order]
+
+
+def _fit_codebook(recipe: Recipe, values: np.ndarray, random: np.random.Generator) -> Arrays:
+    if recipe.coding == "lcc":
+        return codebooks.fit_partitions(values, *recipe.partitioning, random)
+    (count,) = recipe.codebook
+    if recipe.clustering == "hierarchical":
+        words = codebooks.hierarchical_kmeans(values, count, random)["leaves"].reshape(count, -1)
+    else:
+        words = codebooks.kmeans(values, count, random)
+    arrays: Arrays = {"words": words}
+    if recipe.clustering == "em" or recipe.coding == "fisher":
+        rounds = codebooks.EM_ROUNDS * (recipe.clustering == "em")
+        mixture = codebooks.fit_mixture(values, words, NEIGHBOURS, rounds)
+        arrays = mixture if recipe.coding == "fisher" else {"words": mixture["words"]}
+    neighbours = 1 if recipe.coding in ("vq", "sv") else NEIGHBOURS
+    return {**arrays, **codebooks.fit_gate(values, arrays["words"], neighbours, random)}
+
+
+def fit_encoder(recipe: Recipe, pictures: Sequence[Picture], sides: tuple[int, int]) -> Chain:
+    chain, random = Chain(), np.random.default_rng(recipe.seed)
+    chain.add("crop", min_side=sides[0], max_side=sides[1])
+    for name in recipe.features:
+        chain.add(
+            name, step=recipe.step, bins=recipe.bins, **({} if name == "colour" else {"root": recipe.root})
+        )
+    count = np.clip(SAMPLES_PER_WORD[recipe.coding] * np.prod(recipe.codebook), FEWEST_SAMPLES, MOST_SAMPLES)
+    values, centres = _sample(chain, pictures, int(count), random)
+    if recipe.pca:
+        length = min(recipe.pca, values.shape[1])
+        arrays = codebooks.fit_pca(values, length, recipe.whitening, recipe.position > 0)
+        values = chain.add("pca", arrays, position=recipe.position).project(values, centres)
+    exact: dict[str, Any] = {"exact": True} if recipe.exact and recipe.coding != "lcc" else {}
+    if exact and recipe.coding == "fisher":
+        exact["neighbours"] = recipe.codebook[0]
+    chain.add(recipe.coding, _fit_codebook(recipe, values, random), **exact)
+    chain.add(
+        "pyramid", pyramid=recipe.pyramid, pooling=recipe.pooling, power=recipe.power, intra=recipe.intra
+    )
+    return chain
