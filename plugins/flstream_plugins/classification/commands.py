@@ -41,7 +41,10 @@ def train_classifier(
     pooling: Annotated[str | None, _flag("average|max|density", "How codes are pooled in a cell.")] = None,
     power: Annotated[float | None, _flag("P", "Pooled values are raised to this, up to 1.")] = None,
     intra: Annotated[bool | None, typer.Option(help="Even out the words' moments (sv, fisher).")] = None,
-    mirror: Annotated[bool, typer.Option(help="Learn from mirror images too, as far as they help.")] = True,
+    augment: Annotated[
+        bool, typer.Option(help="Learn from mirrored, relit copies, as far as they help.")
+    ] = True,
+    tilt: Annotated[float | None, _flag("DEGREES", "Also turn those copies by up to this.")] = None,
     cell_weights: Annotated[bool, typer.Option(help="Learn how much each pyramid cell counts.")] = True,
     wccn: Annotated[float | None, _flag("0-0.99", "Within-class covariance normalisation.")] = None,
     universum: Annotated[float | None, _flag("W", "Weight of pictures marked difficult.")] = None,

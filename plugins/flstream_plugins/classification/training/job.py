@@ -21,6 +21,7 @@ from flstream_plugins.classification.training.pictures import Pictures
 from flstream_plugins.classification.training.recipe import Recipe
 from flstream_plugins.classification.training.solvers import Solver, Streamed, block_weights, choose_solver
 from flstream_plugins.classification.training.store import Store
+from flstream_plugins.classification.training.svm import Linear
 from flstream_plugins.classification.training.validation import FOLDS, NEVER_HELD, assign_folds, calibrate
 
 log = logging.getLogger(__name__)
@@ -30,8 +31,8 @@ USUAL_MAX_SIDE, SMALLEST_SIDE = 320, 64
 # Among this few pictures, cell weights that had seen a fold's labels would flatter its accuracy.
 FEW_PICTURES = 200
 WEAK_CLASS_PERCENT = 70
-# The weight of what differs in the mirror, when cell weights are not learned.
-UNLEARNED_ASYMMETRY = 0.4
+# The weight of what differs between twins, until the pictures say otherwise.
+USUAL_DIFFERENCE = 0.4
 
 
 def _check_classes(examples: Examples, multi_label: bool) -> None:
@@ -57,11 +58,11 @@ def _evenly(targets: np.ndarray, count: int, seed: int) -> np.ndarray:
 
 
 def _encode(
-    chain: Chain, pictures: Pictures, count: int, mirror: bool, readable: list[int]
+    chain: Chain, pictures: Pictures, count: int, recipe: Recipe, readable: list[int]
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """With `mirror`, each cell gives two blocks: what a picture shares with its mirror image, and the rest.
+    """With `augment`, each cell gives two blocks: what a picture shares with its twin, and the rest.
 
-    Their weights then say how much left and right matter. The blocks add up to the cell, so their
+    Their weights then say how much light, and left and right, matter. The blocks add up to the cell, so their
     linear weights can be added too.
     """
 
@@ -69,9 +70,9 @@ def _encode(
         if (picture := pictures.get(index)) is None:
             return None
         pooled = chain.run(picture, "pooled")
-        if not mirror:
+        if not recipe.augment:
             return quantised(pooled)
-        other = chain.run(picture.mirrored(), "pooled")
+        other = chain.run(picture.twin(np.random.default_rng([recipe.seed, index]), recipe.tilt), "pooled")
         values, scales = zip(quantised(pooled + other), quantised(pooled - other), strict=True)
         return np.concatenate(values), np.concatenate(scales) / 2
 
@@ -93,28 +94,31 @@ def _fit_linear(
     task = progress.add_task("fitting", total=len(used) + 2)
 
     def prepare(rows: np.ndarray) -> Solver:
-        weights = np.ones(store.blocks, np.float32)
+        weights = np.where(np.arange(store.blocks) < store.cells, 1, USUAL_DIFFERENCE).astype(np.float32)
         if recipe.cell_weights:
-            weights = block_weights(store, rows, targets, random)
+            weights = block_weights(store, rows, targets, weights, random)
             log.debug("block weights: %s", weights.round(2))
-        elif recipe.mirror:
-            weights[store.blocks // 2 :] = UNLEARNED_ASYMMETRY
         return kind(store, targets, weights, recipe)
+
+    def fit(solver: Solver, rows: np.ndarray) -> Linear:
+        """Weights for a picture's own pooled values."""
+        weights, biases = solver.solve(rows)
+        progress.advance(task)
+        return weights, biases - (weights @ store.by_cell(store.mean)[..., None]).sum(0).ravel()
 
     solver, scores = prepare(np.arange(store.count)), np.zeros(targets.shape, np.float32)
     progress.advance(task)
     for fold in used:
         rows, held = np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)
-        own = prepare(rows) if recipe.cell_weights and store.count <= FEW_PICTURES else solver
-        scores[held] = own.held_out_scores(rows, held)
-        progress.advance(task)
-    weights, biases = solver.solve()
-    progress.advance(task)
+        weights, biases = fit(
+            prepare(rows) if recipe.cell_weights and store.count <= FEW_PICTURES else solver, rows
+        )
+        scores[held] = store.scores(held, weights) + biases
+    weights, biases = fit(solver, np.arange(store.count))
 
     scores, held_targets = scores[folds != NEVER_HELD], targets[folds != NEVER_HELD]
     slopes, offsets = calibrate(scores, held_targets, (targets == PRESENT).sum(0), recipe.multi_label)
-    cells = store.blocks // (1 + recipe.mirror)
-    values, scales = zip(*(quantised(weights[cell::cells].sum(0)) for cell in range(cells)), strict=True)
+    values, scales = zip(*map(quantised, weights), strict=True)
     arrays = {
         "weights": np.array(values),
         "scales": (np.array(scales) * slopes).astype(np.float32),
@@ -162,10 +166,10 @@ def train(
             raise FlstreamError(
                 f"the model would be over {MAX_BYTES >> 20} MB; use fewer words or pyramid cells"
             )
-        shape = count, cells * (1 + recipe.mirror), width
-        kind = choose_solver(recipe, count, shape[1] * width)
-        rows = _encode(chain, pictures, count, recipe.mirror, readable)
-        store = Store(progress.track(rows, count, description="coding"), shape, folder)
+        shape = count, cells * (1 + recipe.augment), width
+        kind = choose_solver(recipe, count, cells * width)
+        rows = _encode(chain, pictures, count, recipe, readable)
+        store = Store(progress.track(rows, count, description="coding"), shape, cells, folder)
         examples = examples.only(np.array(readable))
         _check_classes(examples, recipe.multi_label)
         arrays, figures = _fit_linear(store, examples, recipe, kind, progress)

@@ -33,6 +33,7 @@ PRESETS: dict[str, Values] = {
     "best": {"features": "sift,colour", "bins": "2,3,4,6,8,12,16", "pca": 80},
 }
 DEFAULT_PRESET = "balanced"
+USUAL_WCCN = 0.5
 
 
 def _sizes(value: Any) -> Any:
@@ -62,9 +63,11 @@ class Recipe(Settings):
     multi_label: bool = False
     solver: Literal["auto", "lbfgs", "sgd"] = "auto"
     cost: float = Field(10, ge=0.001, le=10000)
-    mirror: bool = True
+    augment: bool = True
+    tilt: float = Field(0, ge=0, le=180)
     cell_weights: bool = True
-    wccn: float = Field(0, ge=0, le=0.99)
+    wccn: float | None = Field(None, ge=0, le=0.99)
+    """None is USUAL_WCCN, or none with the sgd solver."""
     universum: float = Field(0.5, ge=0, le=100)
     seed: int = Field(0, ge=0)
 
