@@ -42,6 +42,12 @@ pipeline:
     min_score: 0.5
     # The height in pixels of the smallest object to find. Twice the height costs a quarter of the time.
     min_size: 50
+  # A classifier, with its options; docs/labels.md explains them.
+  # - model: door.safetensors
+  #   name: door
+  #   region: [0.5, 0, 1, 0.6]   # or `each: person`
+  #   rate: 5
+  #   hold: 1
 
 server:
   # The address for every port. Any but loopback needs a token, and gets a random one if none is set.

@@ -56,7 +56,7 @@ def files_under(folder: Path, suffixes: frozenset[str] | None) -> Iterator[Path]
 
 
 def read_image(path: Path) -> np.ndarray:
-    """Return the picture as uint8 BGR, turned upright as its EXIF data says, on white if it is transparent."""
+    """uint8 BGR, turned upright as its EXIF data says, and on white if it is transparent."""
     try:
         data = np.fromfile(path, np.uint8)
         image = cv2.imdecode(data, cv2.IMREAD_COLOR) if data.size else None

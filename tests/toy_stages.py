@@ -75,3 +75,12 @@ class NotANumber(Stage):
 
 class NeedsChannels(Slow):
     needs = ("channels",)
+
+
+class Announce(Stage):
+    count = 0
+
+    def process(self, frames):
+        for frame in frames:
+            self.count += 1
+            frame.raise_event("tick", "odd" if self.count % 2 else "even", count=self.count)

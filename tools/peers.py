@@ -21,16 +21,11 @@ import onnx
 import onnxruntime
 
 import flstream
-from flstream.bench import TILE, cpu_ms
-from flstream.images import IMAGE_SUFFIXES, files_under, read_image
-from flstream.picture import VideoPicture
-from flstream.sources.source import Source
-from flstream.sources.video import Video
 from flstream_plugins.detection.evaluation import evaluate
+from timing import read_frames, time_in_turn
 
 INPUT_WIDTH, INPUT_HEIGHT = 320, 256
 LETTERBOX_GREY = 114
-# Each runs this many frames in a row, so that neither finds its caches emptied by the other.
 TURN = 20
 ANCHORS = np.array(
     [(x, y, s) for s in (8, 16, 32) for y in range(INPUT_HEIGHT // s) for x in range(INPUT_WIDTH // s)]
@@ -75,13 +70,6 @@ class Yolox:
         )
 
 
-def read_frames(path: Path) -> list[np.ndarray]:
-    if path.is_dir():
-        return [cv2.resize(read_image(file), TILE) for file in files_under(path, IMAGE_SUFFIXES)]
-    with Video(Source.file(path)) as video:
-        return [cv2.resize(VideoPicture(frame).bgr, TILE) for frame in video.frames()]
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("yolox", type=Path)
@@ -100,11 +88,7 @@ def main() -> None:
         "flstream": flstream.load(arguments.model),
         "yolox_nano_320": Yolox(arguments.yolox).raw,
     }
-    times: dict[str, list[float]] = {name: [] for name in runners}
-    for start in range(0, len(frames), TURN):
-        for name, run in runners.items():
-            run(frames[start - 1])
-            times[name] += [cpu_ms(run, frame) for frame in frames[start : start + TURN]]
+    times = time_in_turn(runners, frames, TURN)
     speed_up = np.median(times["yolox_nano_320"]) / np.median(times["flstream"])
     report = {
         f"{name}_ms": np.percentile(values, [50, 99]).round(2).tolist() for name, values in times.items()

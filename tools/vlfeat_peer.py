@@ -91,7 +91,7 @@ class Fisher:
         self._sift = sift
         random = np.random.default_rng(0)
         self._projection = random.standard_normal((128, 80), np.float32) / 10
-        self._natural = random.standard_normal((160, 256), np.float32)
+        self._natural = random.standard_normal((160, 256), np.float32)  # Mild enough to make no denormals.
         self._constants = random.standard_normal(256, np.float32)
 
     def __call__(self, bgr: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ def precision_curve(scores: np.ndarray, targets: np.ndarray) -> Curve:
 
 
 def figures_by_class(scores: np.ndarray, targets: np.ndarray, multi_label: bool) -> dict[int, float]:
-    """In percent, for each class that has pictures: its average precision, or the share that it gets right."""
+    """In percent, for each class that has pictures: its average precision, or the share labelled rightly."""
     is_present = targets == PRESENT
     return {
         label: precision_curve(scores[:, label], targets[:, label]).summary()["ap"]

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from flstream.jit import kernel
 from flstream.modelfile import checked_array
-from flstream.simd import load, pair_products, splat, store, total, view
+from flstream.simd import load, maximum, pair_products, splat, store, total, view, where
 from flstream.stage import Arrays, TrainedStage
 from flstream.validation import Settings
 from flstream_plugins.classification.base import CropStage
@@ -18,7 +18,7 @@ from flstream_plugins.classification.search import Codebook, Table
 
 MOST_NEIGHBOURS = 16
 # A Gaussian this many nats behind the best gets no share.
-NEGLIGIBLE = 4.6
+NEGLIGIBLE = 3.0
 
 
 @kernel
@@ -67,7 +67,9 @@ def _fit_locally(table: Table, words: Any, distances: Any, ridge: float, system:
 
 
 @kernel
-def _posteriors(values: Any, words: Any, basis: Basis, constants: Any, weights: Any) -> None:
+def _posteriors(
+    values: Any, words: Any, basis: Basis, constants: Any, sharpness: float, weights: Any
+) -> None:
     for n in range(len(values)):
         best = np.float32(-np.inf)
         for rank in range(words.shape[1]):
@@ -75,15 +77,24 @@ def _posteriors(values: Any, words: Any, basis: Basis, constants: Any, weights: 
             for at in range(0, values.shape[1], 16):
                 z = standardised(values, n, basis, word, at)
                 squares += z * z
-            weights[n, rank] = constants[word] - np.float32(0.5) * total(squares)
+            weights[n, rank] = np.float32(sharpness) * (constants[word] - np.float32(0.5) * total(squares))
             best = max(best, weights[n, rank])
+        for rank in range(words.shape[1]):
+            weights[n, rank] -= best
+    for at in range(0, weights.size, 16):
+        behind = load(weights, at, 16)
+        # exp(x) as exp(x / 32) ** 32, to within 0.5% over the range that is kept.
+        share = maximum(behind, -NEGLIGIBLE) * (1 / 32)
+        share = share * (share * 0.5 + 1) + 1
+        for _ in range(5):
+            share *= share
+        store(weights, at, where(behind > -NEGLIGIBLE, share, splat(0, np.float32, 16)))
+    for n in range(len(values)):
         whole = np.float32(0)
         for rank in range(words.shape[1]):
-            behind = best - weights[n, rank]
-            weights[n, rank] = 0 if behind > NEGLIGIBLE else 1 if behind == 0 else np.exp(-behind)
             whole += weights[n, rank]
         for rank in range(words.shape[1]):
-            weights[n, rank] /= whole
+            weights[n, rank] *= np.float32(1) / whole
 
 
 class Coder(CropStage, TrainedStage):
@@ -165,6 +176,7 @@ class Fisher(Coder):
 
     class Options(Coder.Options):
         neighbours: int = Field(5, ge=1, le=4096, description="nearest Gaussians that may share a descriptor")
+        temperature: float = Field(1, ge=0.1, le=100, description="above 1, they share it more evenly")
 
     def _basis(self, arrays: Arrays) -> Basis:
         count, length = shape = arrays["words"].shape
@@ -177,5 +189,5 @@ class Fisher(Coder):
 
     def assign(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         words, weights = self.codebook.search(values, self.options.neighbours)
-        _posteriors(values, words, self.basis, self._constants, weights)
+        _posteriors(values, words, self.basis, self._constants, 1 / self.options.temperature, weights)
         return words, weights

@@ -44,7 +44,9 @@ def train_classifier(
     augment: Annotated[
         bool, typer.Option(help="Learn from mirrored, relit copies, as far as they help.")
     ] = True,
-    tilt: Annotated[float | None, _flag("DEGREES", "Also turn those copies by up to this.")] = None,
+    harden: Annotated[
+        bool | None, typer.Option(help="Add turned, cluttered copies.  [default: if they cost no accuracy]")
+    ] = None,
     cell_weights: Annotated[bool, typer.Option(help="Learn how much each pyramid cell counts.")] = True,
     wccn: Annotated[float | None, _flag("0-0.99", "Within-class covariance normalisation.")] = None,
     universum: Annotated[float | None, _flag("W", "Weight of pictures marked difficult.")] = None,
@@ -68,7 +70,7 @@ def train_classifier(
     from flstream_plugins.detection.annotations import TRAINING
 
     check_writable(output)
-    recipe = choose_recipe(preset, flags | {"name": name or printable(output.stem)})
     examples = read_examples(data, multi_label, TRAINING)
+    recipe = choose_recipe(preset, flags | {"name": name or printable(output.stem)}, len(examples.paths))
     write_model(output, *train(examples, recipe, credit or [], output.parent))
     log.info("wrote %s", output)

@@ -45,11 +45,9 @@ class Crop(NamedTuple):
             top, left = min(max(int(y1), 0), len(source) - 1), min(max(int(x1), 0), source.shape[1] - 1)
             source = source[top : max(math.ceil(y2), top + 1), left : max(math.ceil(x2), left + 1)]
         if source.shape != out.shape:
-            # Pillow's filter widens as it shrinks, so nothing aliases, and it keeps to one thread.
-            size = self.width, self.height
-            source = np.asarray(
-                Image.fromarray(source).resize(size, Image.Resampling.BICUBIC, reducing_gap=2)
-            )
+            # Pillow averages as it shrinks, and unlike OpenCV keeps to one thread.
+            method = Image.Resampling.BOX if index else Image.Resampling.BICUBIC
+            source = np.asarray(Image.fromarray(source).resize(out.shape[::-1], method, reducing_gap=1))
         out[:] = source
         return out
 

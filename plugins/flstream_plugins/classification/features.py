@@ -18,11 +18,10 @@ from pydantic import Field
 from flstream.buffers import lease
 from flstream.errors import FlstreamError
 from flstream.frame import Frame
-from flstream.jit import kernel
+from flstream.jit import inlined, kernel
 from flstream.simd import (
     broadcast,
     cast,
-    every,
     join,
     load,
     maximum,
@@ -31,7 +30,6 @@ from flstream.simd import (
     sqrt,
     store,
     total,
-    view,
 )
 from flstream.validation import Commas, Settings
 from flstream_plugins.classification.base import CropStage
@@ -43,6 +41,8 @@ LENGTH = 255
 """A normalised descriptor's length."""
 CLIP = 0.2
 BINS_PER_SIGMA = 6
+HELD = 128
+"""Room for one patch while it is normalised; what it leaves over stays zero."""
 
 Step = Annotated[int, Field(ge=1, le=64)]
 Bins = Annotated[tuple[Annotated[int, Field(ge=2, le=32)], ...], Field(min_length=1, max_length=8), Commas]
@@ -60,53 +60,74 @@ def _layout(grid: Grid, size: int, across: int) -> tuple[Lattice, np.ndarray, np
     return Lattice(xs, ys, radius), columns * LANES, rows * len(xs) * LANES
 
 
+@inlined
+def _gather(
+    cells: Any, columns: Any, rows: Any, x: int, y: int, window: Any, root: bool, held: Any, at: int
+) -> Any:
+    """Copy a patch's weighted cells to `held`, and return their squared length.
+
+    Rows are moved four cells at a time. With only three, the fourth has no weight, and is written over.
+    """
+    across, energy = columns.shape[1], splat(0, np.float32, 32)
+    a, b, c, d = columns[x, 0], columns[x, 1], columns[x, 2], columns[x, across - 1]
+    for down in range(across):
+        row = rows[y, down]
+        left = join(load(cells, row + a, 8), load(cells, row + b, 8))
+        right = join(load(cells, row + c, 8), load(cells, row + d, 8))
+        four = join(left, right) * load(window, down * 32, 32)
+        store(held, at + down * across * LANES, four)
+        four = four * four if root else four
+        energy += four * four
+    return total(energy)
+
+
 @kernel
 def _normalise(
-    cells: Any, columns: Any, rows: Any, window: Any, root: bool, floor: float, row: Any, out: Any, start: int
+    cells: Any,
+    columns: Any,
+    rows: Any,
+    window: Any,
+    root: bool,
+    floor: float,
+    work: Any,
+    out: Any,
+    start: int,
 ) -> None:
     """Write a descriptor for each patch, from column `start` of `out`.
 
     Clipping commutes with the square root, so a cell's root is taken once and not in every patch.
-    A row of patches goes through each step together, which hides the latency of their divisions.
+    Sixteen patches take each step together, one to a lane where the step is a root or a division.
     """
     if root:
         for at in range(0, cells.size, LANES):
             store(cells, at, sqrt(load(cells, at, 8)))
-    across, patches = columns.shape[1], len(columns)
-    length, limits, scales = (
-        across * across * LANES,
-        np.empty(patches, np.float32),
-        np.empty(patches, np.float32),
-    )
+    held, limits, energies, scales = work
+    length = columns.shape[1] ** 2 * LANES
     for y in range(len(rows)):
-        for x in range(patches):
-            energy, at = splat(0, np.float32, 8), 0
-            for down in range(across):
-                for along in range(across):
-                    cell = load(cells, rows[y, down] + columns[x, along], 8) * broadcast(window, at >> 3, 8)
-                    store(row, x * length + at, cell)
-                    cell = cell * cell if root else cell
-                    energy += cell * cell
-                    at += LANES
-            limits[x] = total(energy)
-        for x in range(patches):
-            scales[x] = LENGTH * np.sqrt(limits[x] / (limits[x] + np.float32(floor * floor)))
-            limit = np.float32(CLIP) * np.sqrt(limits[x])
-            limits[x] = np.sqrt(limit) if root else limit
-        for x in range(patches):
-            energy = splat(0, np.float32, 8)
-            for at in range(x * length, (x + 1) * length, LANES):
-                cell = minimum(load(row, at, 8), limits[x])
-                store(row, at, cell)
-                energy += cell * cell
-            scales[x] /= np.sqrt(total(energy) + np.float32(1e-12))
-        for x in range(patches):
-            target = (y * patches + x) * out.shape[1] + start
-            for at in range(0, length, 16):
-                scaled = minimum(load(row, x * length + at, 16) * scales[x] + 0.5, 127)
-                store(out, target + at, cast(cast(scaled, np.int32), np.int8))
-            if length % 16:
-                store(out, target + length, splat(0, np.int8, 8))
+        for first in range(0, len(columns), 16):
+            count = min(16, len(columns) - first)
+            for n in range(count):
+                energies[n] = _gather(cells, columns, rows, first + n, y, window, root, held, n * HELD)
+            raw = load(energies, 0, 16)
+            limit = sqrt(raw) * CLIP
+            store(limits, 0, sqrt(limit) if root else limit)
+            for n in range(count):
+                energy = splat(0, np.float32, 32)
+                for at in range(n * HELD, n * HELD + length, 32):
+                    clipped = minimum(load(held, at, 32), limits[n])
+                    energy += clipped * clipped
+                energies[n] = total(energy)
+            store(scales, 0, sqrt(raw / ((raw + floor * floor) * (load(energies, 0, 16) + 1e-12))) * LENGTH)
+            for n in range(count):
+                target, most, scale = (
+                    (y * len(columns) + first + n) * out.shape[1] + start,
+                    limits[n],
+                    scales[n],
+                )
+                ceiling = min(most * scale + np.float32(0.5), np.float32(127))
+                for at in range(0, length, 16):
+                    scaled = minimum(load(held, n * HELD + at, 16) * scale + 0.5, ceiling)
+                    store(out, target + at, cast(cast(scaled, np.int32), np.int8))
 
 
 @kernel
@@ -179,14 +200,15 @@ class _Gradients(DenseFeatures):
         window = np.sqrt(self.window) if self.options.root else self.window
         # The length of a patch whose gradients are that strong, and spread evenly over orientations.
         floor = self.options.contrast * VOTE_STEPS * self.across / LANES**0.5
-        row = lease((len(columns), self.across**2 * LANES), np.float32)
-        _normalise(cells, columns, rows, window, self.options.root, floor, row, out, start)
+        work = np.zeros((16, HELD), np.float32), *np.zeros((3, 16), np.float32)
+        _normalise(cells, columns, rows, window, self.options.root, floor, work, out, start)
 
 
 def _gaussian_window(across: int) -> np.ndarray:
-    """Each cell's weight, with a deviation of half the patch; their mean square is 1."""
+    """(across, 4 * 8): each cell's weight, with a deviation of half the patch and a mean square of 1."""
     side = np.exp(-2 * ((np.arange(across) + 0.5) / across - 0.5) ** 2)
-    return (np.outer(side, side) / np.mean(side**2)).astype(np.float32)
+    weights = np.outer(side, np.pad(side, (0, 4 - across))) / np.mean(side**2)
+    return np.repeat(weights, LANES, 1).astype(np.float32)
 
 
 class Sift(_Gradients):

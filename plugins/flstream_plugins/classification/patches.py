@@ -14,6 +14,8 @@ CHUNK = 16
 """A descriptor's length is a multiple of this."""
 MOST_DIMENSIONS = 2048
 MOST_PATCHES = 1 << 21
+OCTAVES = 4
+"""From the smallest bin size that is allowed to the largest."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,12 @@ class Grid:
             for size in self.bins
         ]
         return (np.concatenate(pixels) / (self.width, self.height)).astype(np.float32)
+
+    @cached_property
+    def places(self) -> np.ndarray:
+        """(N, 3), each within -1 to 1: x, y and the log of the size."""
+        octaves = np.log2(self.bins) - np.log2(self.bins).mean()
+        return np.c_[2 * self.centres - 1, np.repeat(octaves / OCTAVES, self.counts)].astype(np.float32)
 
 
 @lru_cache(maxsize=32)

@@ -9,7 +9,7 @@ from flstream.buffers import lease
 from flstream.errors import FlstreamError
 from flstream.jit import inlined, kernel
 from flstream.modelfile import checked_array
-from flstream.simd import broadcast, cast, load, maximum, minimum, store
+from flstream.simd import broadcast, load, maximum, minimum, store
 from flstream.stage import Arrays, TrainedStage
 from flstream.validation import Settings
 from flstream_plugins.classification.base import CropStage
@@ -18,7 +18,7 @@ from flstream_plugins.classification.products import BLOCK, as_pairs, four_produ
 
 FRACTION_BITS = 12
 """The projection and the offsets are fixed-point numbers with this many bits after the point."""
-POSITION_VALUES = 2
+POSITION_VALUES = 3
 
 
 @inlined
@@ -45,10 +45,10 @@ def _project(values: Any, table: Any, offsets: Any, starts: Any, block: Any, tur
 
 
 @kernel
-def _add_positions(centres: np.ndarray, reach: float, out: np.ndarray) -> None:
+def _add_positions(places: np.ndarray, reach: float, out: np.ndarray) -> None:
     for n in range(len(out)):
         for axis in range(POSITION_VALUES):
-            out[n, out.shape[1] - POSITION_VALUES + axis] = np.rint((2 * centres[n, axis] - 1) * reach)
+            out[n, out.shape[1] - POSITION_VALUES + axis] = np.rint(places[n, axis] * reach)
 
 
 class Pca(CropStage, TrainedStage):
@@ -56,7 +56,7 @@ class Pca(CropStage, TrainedStage):
 
     class Options(Settings):
         position: float = Field(
-            0, ge=0, le=127, description="if not 0, the last two values are the patch's x and y, up to this"
+            0, ge=0, le=127, description="if not 0, the last values are the patch's x, y and size, up to this"
         )
 
     needs = gives = ("descriptors",)
@@ -70,9 +70,9 @@ class Pca(CropStage, TrainedStage):
         self._table, self._offsets = as_pairs(projection), offsets + (1 << FRACTION_BITS - 1)
 
     def apply(self, item: Descriptors) -> Descriptors:
-        return Descriptors(self.project(item.values, item.grid.centres), item.grid)
+        return Descriptors(self.project(item.values, item.grid.places), item.grid)
 
-    def project(self, values: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    def project(self, values: np.ndarray, places: np.ndarray) -> np.ndarray:
         rows, pairs = self._table.shape
         check_length(values, 2 * pairs)
         out = lease((len(values), rows), np.int8)
@@ -81,5 +81,5 @@ class Pca(CropStage, TrainedStage):
             values, self._table, self._offsets, np.empty(BLOCK, np.int64), block, turned, out.view(np.int32)
         )
         if self.options.position:
-            _add_positions(centres, self.options.position, out)
+            _add_positions(places, self.options.position, out)
         return out

@@ -14,6 +14,8 @@ from flstream_plugins.classification.training import codebooks
 from flstream_plugins.classification.training.recipe import Recipe
 
 NEIGHBOURS = 5
+# Broad posteriors make codes change smoothly with the picture, which helps most when examples are few.
+FISHER = {"neighbours": 6, "temperature": 4}
 SAMPLES_PER_WORD = {"vq": 150, "llc": 150, "lcc": 60, "sv": 500, "fisher": 1000}
 FEWEST_SAMPLES, MOST_SAMPLES = 60_000, 4_000_000
 
@@ -50,11 +52,11 @@ def _sample(
     def draw(index: int) -> tuple[np.ndarray, np.ndarray]:
         values, grid = chain.run(pictures[index], "descriptors")
         chosen = seeds[index].choice(len(values), min(each, len(values)), replace=False)
-        return values[chosen], grid.centres[chosen]
+        return values[chosen], grid.places[chosen]
 
-    values, centres = map(np.concatenate, zip(*in_order(draw, range(len(pictures))), strict=True))
+    values, places = map(np.concatenate, zip(*in_order(draw, range(len(pictures))), strict=True))
     order = random.permutation(len(values))
-    return values[order], centres[order]
+    return values[order], places[order]
 
 
 def _fit_codebook(recipe: Recipe, values: np.ndarray, random: np.random.Generator) -> Arrays:
@@ -82,15 +84,15 @@ def fit_encoder(recipe: Recipe, pictures: Sequence[Picture], sides: tuple[int, i
             name, step=recipe.step, bins=recipe.bins, **({} if name == "colour" else {"root": recipe.root})
         )
     count = np.clip(SAMPLES_PER_WORD[recipe.coding] * np.prod(recipe.codebook), FEWEST_SAMPLES, MOST_SAMPLES)
-    values, centres = _sample(chain, pictures, int(count), random)
+    values, places = _sample(chain, pictures, int(count), random)
     if recipe.pca:
         length = min(recipe.pca, values.shape[1])
         arrays = codebooks.fit_pca(values, length, recipe.whitening, recipe.position > 0)
-        values = chain.add("pca", arrays, position=recipe.position).project(values, centres)
-    exact: dict[str, Any] = {"exact": True} if recipe.exact and recipe.coding != "lcc" else {}
-    if exact and recipe.coding == "fisher":
-        exact["neighbours"] = recipe.codebook[0]
-    chain.add(recipe.coding, _fit_codebook(recipe, values, random), **exact)
+        values = chain.add("pca", arrays, position=recipe.position).project(values, places)
+    options: dict[str, Any] = dict(FISHER) if recipe.coding == "fisher" else {}
+    if recipe.exact and recipe.coding != "lcc":
+        options |= {"exact": True} | ({"neighbours": recipe.codebook[0]} if options else {})
+    chain.add(recipe.coding, _fit_codebook(recipe, values, random), **options)
     chain.add(
         "pyramid", pyramid=recipe.pyramid, pooling=recipe.pooling, power=recipe.power, intra=recipe.intra
     )

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -13,26 +14,26 @@ from flstream.errors import FlstreamError
 from flstream.modelfile import MAX_BYTES, Header
 from flstream.parallel import in_order
 from flstream.stage import Arrays
-from flstream_plugins.classification.accuracy import figures_by_class
 from flstream_plugins.classification.dataset import ABSENT, PRESENT, Examples
 from flstream_plugins.classification.linear import quantised
+from flstream_plugins.classification.training.augment import disturbed, twin
 from flstream_plugins.classification.training.encoder import Chain, fit_encoder
-from flstream_plugins.classification.training.pictures import Pictures
+from flstream_plugins.classification.training.fitting import Fit, fit_linear
+from flstream_plugins.classification.training.pictures import Pictures, Shrunk
 from flstream_plugins.classification.training.recipe import Recipe
-from flstream_plugins.classification.training.solvers import Solver, Streamed, block_weights, choose_solver
+from flstream_plugins.classification.training.solvers import choose_solver
 from flstream_plugins.classification.training.store import Store
-from flstream_plugins.classification.training.svm import Linear
-from flstream_plugins.classification.training.validation import FOLDS, NEVER_HELD, assign_folds, calibrate
 
 log = logging.getLogger(__name__)
 
 CODEBOOK_PICTURES = 500
 USUAL_MAX_SIDE, SMALLEST_SIDE = 320, 64
-# Among this few pictures, cell weights that had seen a fold's labels would flatter its accuracy.
-FEW_PICTURES = 200
 WEAK_CLASS_PERCENT = 70
-# The weight of what differs between twins, until the pictures say otherwise.
-USUAL_DIFFERENCE = 0.4
+# An easy task has accuracy to spare, which is better spent on views that the pictures do not show.
+EASY_PERCENT, ACCURACY_TO_SPARE, DOUBT_TO_SPARE = 97, 0.5, 0.02
+MOST_DISTURBED = 2000
+
+Row = tuple[np.ndarray, np.ndarray]
 
 
 def _check_classes(examples: Examples, multi_label: bool) -> None:
@@ -57,89 +58,111 @@ def _evenly(targets: np.ndarray, count: int, seed: int) -> np.ndarray:
     return np.argsort(turns)[:count]
 
 
-def _encode(
-    chain: Chain, pictures: Pictures, count: int, recipe: Recipe, readable: list[int]
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """With `augment`, each cell gives two blocks: what a picture shares with its twin, and the rest.
+def _row(chain: Chain, picture: Shrunk, with_twin: bool, random: np.random.Generator) -> Row:
+    """With a twin, each cell gives two blocks: what the picture shares with it, and the rest.
 
-    Their weights then say how much light, and left and right, matter. The blocks add up to the cell, so their
-    linear weights can be added too.
+    Their weights then say how much light, and left and right, matter. The blocks add up to the cell,
+    so their linear weights can be added too.
     """
-
-    def encode(index: int) -> tuple[np.ndarray, np.ndarray] | None:
-        if (picture := pictures.get(index)) is None:
-            return None
-        pooled = chain.run(picture, "pooled")
-        if not recipe.augment:
-            return quantised(pooled)
-        other = chain.run(picture.twin(np.random.default_rng([recipe.seed, index]), recipe.tilt), "pooled")
-        values, scales = zip(quantised(pooled + other), quantised(pooled - other), strict=True)
-        return np.concatenate(values), np.concatenate(scales) / 2
-
-    for index, row in enumerate(in_order(encode, range(count))):
-        if row is not None:
-            readable.append(index)
-            yield row
+    pooled = chain.run(picture, "pooled")
+    if not with_twin:
+        return quantised(pooled)
+    other = chain.run(twin(picture, random), "pooled")
+    values, scales = zip(quantised(pooled + other), quantised(pooled - other), strict=True)
+    return np.concatenate(values), np.concatenate(scales) / 2
 
 
-def _fit_linear(
-    store: Store, examples: Examples, recipe: Recipe, kind: type[Solver], progress: Progress
-) -> tuple[Arrays, dict[int, float]]:
-    """The `linear` stage's arrays, and each class's cross-validated figure."""
-    targets, random = examples.targets, np.random.default_rng(recipe.seed)
-    folds = assign_folds(targets)
-    if kind is Streamed:  # Each fit is many passes over the disk.
-        folds[folds != FOLDS - 1] = NEVER_HELD
-    used = np.unique(folds[folds != NEVER_HELD])
-    task = progress.add_task("fitting", total=len(used) + 2)
-
-    def prepare(rows: np.ndarray) -> Solver:
-        weights = np.where(np.arange(store.blocks) < store.cells, 1, USUAL_DIFFERENCE).astype(np.float32)
-        if recipe.cell_weights:
-            weights = block_weights(store, rows, targets, weights, random)
-            log.debug("block weights: %s", weights.round(2))
-        return kind(store, targets, weights, recipe)
-
-    def fit(solver: Solver, rows: np.ndarray) -> Linear:
-        """Weights for a picture's own pooled values."""
-        weights, biases = solver.solve(rows)
+class _Job:
+    def __init__(self, examples: Examples, recipe: Recipe, progress: Progress) -> None:
+        self.examples, self._recipe, self._progress = examples, recipe, progress
+        self._pictures = Pictures(examples, recipe.region, recipe.max_side or USUAL_MAX_SIDE)
+        chosen = _evenly(examples.targets, CODEBOOK_PICTURES, recipe.seed)
+        self._sample = list(progress.track(self._pictures.keep(chosen), len(chosen), description="reading"))
+        if not self._sample:
+            raise FlstreamError("none of the pictures can be read")
+        # Later pictures are brought to the usual size of these, since features are not scale-free.
+        usual = max(int(np.median([max(one.width, one.height) for one in self._sample])), SMALLEST_SIDE)
+        task = progress.add_task("codebook", total=1)
+        self.chain = fit_encoder(recipe, self._sample, (usual, recipe.max_side or usual))
         progress.advance(task)
-        return weights, biases - (weights @ store.by_cell(store.mean)[..., None]).sum(0).ravel()
 
-    solver, scores = prepare(np.arange(store.count)), np.zeros(targets.shape, np.float32)
-    progress.advance(task)
-    for fold in used:
-        rows, held = np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)
-        weights, biases = fit(
-            prepare(rows) if recipe.cell_weights and store.count <= FEW_PICTURES else solver, rows
-        )
-        scores[held] = store.scores(held, weights) + biases
-    weights, biases = fit(solver, np.arange(store.count))
-
-    scores, held_targets = scores[folds != NEVER_HELD], targets[folds != NEVER_HELD]
-    slopes, offsets = calibrate(scores, held_targets, (targets == PRESENT).sum(0), recipe.multi_label)
-    values, scales = zip(*map(quantised, weights), strict=True)
-    arrays = {
-        "weights": np.array(values),
-        "scales": (np.array(scales) * slopes).astype(np.float32),
-        "biases": (biases * slopes + offsets).astype(np.float32),
-    }
-    return arrays, figures_by_class(scores * slopes + offsets, held_targets, recipe.multi_label)
-
-
-def _report(examples: Examples, figures: dict[int, float], multi_label: bool) -> dict[str, Any]:
-    accuracy: dict[str, Any] = {"pictures": len(examples.paths)}
-    if lone := [name for label, name in enumerate(examples.classes) if label not in figures]:
-        log.warning("too few pictures to measure the accuracy on %s", ", ".join(map(repr, lone[:10])))
-    if figures:
-        mean = round(float(np.mean(list(figures.values()))), 1)
-        accuracy["cross_validated_" + ("ap" if multi_label else "accuracy")] = mean
-        log.info("cross-validated %s: %s%% (mean of the classes)", "AP" if multi_label else "accuracy", mean)
-        weak = sorted((figure, label) for label, figure in figures.items() if figure < WEAK_CLASS_PERCENT)[:5]
-        if weak:
-            log.info(
-                "weakest: %s", ", ".join(f"{examples.classes[label]} {figure:.0f}%" for figure, label in weak)
+    def run(self, folder: Path) -> Fit:
+        recipe, count = self._recipe, len(self.examples.paths)
+        cells, width = self.chain.stages[-1].shape(self.chain.stages[-2].basis)
+        if len(self.examples.classes) * cells * width > 0.9 * MAX_BYTES:
+            raise FlstreamError(
+                f"the model would be over {MAX_BYTES >> 20} MB; use fewer words or pyramid cells"
             )
+        may_harden = recipe.augment and not recipe.multi_label if recipe.harden is None else recipe.harden
+        extra = min(count, MOST_DISTURBED) * may_harden
+        choose_solver(recipe, count + extra, cells * width)  # Refuses now, rather than after the coding.
+        with closing(Store((count + extra, cells * (1 + recipe.augment), width), cells, folder)) as store:
+            readable = self._add(store, np.arange(count), "coding", disturb=False)
+            self.examples = self.examples.only(readable)
+            _check_classes(self.examples, recipe.multi_label)
+            sources = np.arange(len(readable))
+            plain = None if recipe.harden else self._fit(store, sources)
+            if plain and not (extra and plain.mean >= EASY_PERCENT):
+                return plain
+            chosen = np.sort(_evenly(self.examples.targets, extra, recipe.seed))
+            added = self._add(store, readable[chosen], "hardening", disturb=True)
+            hardened = self._fit(store, np.r_[sources, readable.searchsorted(added)])
+        if plain and (
+            hardened.mean < plain.mean - ACCURACY_TO_SPARE or hardened.doubt > plain.doubt + DOUBT_TO_SPARE
+        ):
+            log.info("turned and cluttered copies cost accuracy here, so they are left out")
+            return plain
+        return hardened
+
+    def _add(self, store: Store, indices: np.ndarray, title: str, disturb: bool) -> np.ndarray:
+        """Store these pictures' rows, and return those that could be read."""
+        added: list[int] = []
+
+        def encode(index: int) -> Row | None:
+            if (picture := self._pictures.get(index)) is None:
+                return None
+            random = np.random.default_rng([self._recipe.seed, index, disturb])
+            picture = disturbed(picture, self._sample, random) if disturb else picture
+            return _row(self.chain, picture, self._recipe.augment, random)
+
+        def rows() -> Iterator[Row]:
+            results = self._progress.track(
+                in_order(encode, indices.tolist()), len(indices), description=title
+            )
+            for row, index in zip(results, indices.tolist(), strict=True):
+                if row is not None:
+                    added.append(index)
+                    yield row
+
+        store.add(rows())
+        return np.array(added)
+
+    def _fit(self, store: Store, sources: np.ndarray) -> Fit:
+        task = self._progress.add_task("fitting", total=100)
+        fit = fit_linear(
+            store,
+            self.examples.targets,
+            sources,
+            self._recipe,
+            lambda share: self._progress.advance(task, 100 * share),
+        )
+        self._progress.update(task, completed=100)
+        return fit
+
+
+def _report(examples: Examples, fit: Fit, multi_label: bool) -> dict[str, Any]:
+    accuracy: dict[str, Any] = {"pictures": len(examples.paths)}
+    if lone := [name for label, name in enumerate(examples.classes) if label not in fit.figures]:
+        log.warning("too few pictures to measure the accuracy on %s", ", ".join(map(repr, lone[:10])))
+    if fit.figures:
+        accuracy["cross_validated_" + ("ap" if multi_label else "accuracy")] = round(fit.mean, 1)
+        log.info(
+            "cross-validated %s: %.1f%% (mean of the classes)", "AP" if multi_label else "accuracy", fit.mean
+        )
+    if weak := sorted(
+        (figure, label) for label, figure in fit.figures.items() if figure < WEAK_CLASS_PERCENT
+    ):
+        log.info("weakest: %s", ", ".join(f"{examples.classes[n]} {figure:.0f}%" for figure, n in weak[:5]))
     return accuracy
 
 
@@ -148,36 +171,16 @@ def train(
 ) -> tuple[Header, list[Arrays]]:
     """Features that outgrow memory go in a temporary file in `folder`."""
     _check_classes(examples, recipe.multi_label)
-    count, classes, readable = len(examples.paths), examples.classes, list[int]()
-    log.info("%d pictures of %d classes", count, len(classes))
-    pictures = Pictures(examples, recipe.region, recipe.max_side or USUAL_MAX_SIDE)
+    classes = examples.classes
+    log.info("%d pictures of %d classes", len(examples.paths), len(classes))
     with progress_bars() as progress:
-        chosen = _evenly(examples.targets, CODEBOOK_PICTURES, recipe.seed)
-        if not (sample := list(progress.track(pictures.keep(chosen), len(chosen), description="reading"))):
-            raise FlstreamError("none of the pictures can be read")
-        # Later pictures are brought to the usual size of these, since features are not scale-free.
-        usual = max(int(np.median([max(picture.width, picture.height) for picture in sample])), SMALLEST_SIDE)
-        task = progress.add_task("codebook", total=1)
-        chain = fit_encoder(recipe, sample, (usual, recipe.max_side or usual))
-        progress.advance(task)
-
-        cells, width = chain.stages[-1].shape(chain.stages[-2].basis)
-        if len(classes) * cells * width > 0.9 * MAX_BYTES:
-            raise FlstreamError(
-                f"the model would be over {MAX_BYTES >> 20} MB; use fewer words or pyramid cells"
-            )
-        shape = count, cells * (1 + recipe.augment), width
-        kind = choose_solver(recipe, count, cells * width)
-        rows = _encode(chain, pictures, count, recipe, readable)
-        store = Store(progress.track(rows, count, description="coding"), shape, cells, folder)
-        examples = examples.only(np.array(readable))
-        _check_classes(examples, recipe.multi_label)
-        arrays, figures = _fit_linear(store, examples, recipe, kind, progress)
-
+        job = _Job(examples, recipe, progress)
+        fit = job.run(folder)
+    chain = job.chain
     chain.entries[0].options["region"] = recipe.region
-    chain.add("linear", arrays, multi_label=recipe.multi_label)
+    chain.add("linear", fit.arrays, multi_label=recipe.multi_label)
     chain.add("label", name=recipe.name, classes=classes, multi_label=recipe.multi_label)
-    accuracy = _report(examples, figures, recipe.multi_label)
+    accuracy = _report(job.examples, fit, recipe.multi_label)
     header = Header(
         kind="classifier", classes=classes, stages=chain.entries, credits=list(credits), accuracy=accuracy
     )

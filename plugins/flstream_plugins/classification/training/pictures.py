@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Iterator
 
-import cv2
 import numpy as np
 
 from flstream.colour import Planes
@@ -18,33 +17,12 @@ from flstream_plugins.classification.dataset import Examples
 log = logging.getLogger(__name__)
 
 MOST_KEPT_PIXELS = 1 << 27
-LOG_EXPOSURES, LOG_SATURATION, CAST_LEVELS = (-0.7, 0.3), 0.3, 7
-
-
-def _turned(plane: np.ndarray, degrees: float) -> np.ndarray:
-    height, width = plane.shape
-    turn = cv2.getRotationMatrix2D(((width - 1) / 2, (height - 1) / 2), degrees, 1)
-    flags, border = cv2.INTER_CUBIC, cv2.BORDER_REFLECT
-    return cv2.warpAffine(plane, turn, (width, height), flags=flags, borderMode=border) if degrees else plane
 
 
 class Shrunk(Picture):
     def __init__(self, planes: Planes) -> None:
         super().__init__(planes[0].shape[1], planes[0].shape[0])
         self._planes = planes
-
-    def twin(self, random: np.random.Generator, tilt: float) -> "Shrunk":
-        """Its mirror image, in other light, and turned by up to `tilt` degrees."""
-        gain, angle = np.exp(random.uniform(*LOG_EXPOSURES)), random.uniform(-tilt, tilt)
-        saturation = gain * np.exp(random.uniform(-LOG_SATURATION, LOG_SATURATION))
-        casts = random.normal(0, CAST_LEVELS, 2)
-        levels = np.arange(256)
-        curves = (levels - 16) * gain + 16, *((levels - 128) * saturation + 128 + cast for cast in casts)
-        y, u, v = (
-            _turned(cv2.LUT(cv2.flip(plane, 1), np.clip(curve, 16, 240).round().astype(np.uint8)), angle)
-            for plane, curve in zip(self._planes, curves, strict=True)
-        )
-        return Shrunk((y, u, v))
 
     def _to_yuv(self) -> Planes:
         return self._planes

@@ -1,5 +1,6 @@
 """Every setting of a classifier's training: from flags, a preset, and the size of the data."""
 
+import math
 import re
 from typing import Annotated, Any, Literal, Self
 
@@ -18,7 +19,7 @@ MOST_PARTITIONS, MOST_PARTITION_WORDS = 1024, 256
 Coding = Literal["vq", "llc", "lcc", "sv", "fisher"]
 Values = dict[str, Any]
 
-_COUNTS = {"pyramid": "1-2-4", "pca": 80, "whitening": 0.5, "codebook": 1024}
+_COUNTS = {"pyramid": "1-2-4", "pca": 48, "position": 100, "whitening": 0.5, "codebook": 1024}
 _MOMENTS = {"pca": 64, "whitening": 0.5, "position": 100, "pooling": "density", "intra": True, "power": 1}
 CODINGS: dict[str, Values] = {
     "vq": _COUNTS | {"pooling": "average"},
@@ -29,11 +30,13 @@ CODINGS: dict[str, Values] = {
 }
 PRESETS: dict[str, Values] = {
     "fast": {"features": "sift,colour", "step": 8, "bins": "2,4,8", "codebook": 64, "max_side": 240},
-    "balanced": {"features": "sift,colour", "bins": "2,4,8,16"},
-    "best": {"features": "sift,colour", "bins": "2,3,4,6,8,12,16", "pca": 80},
+    "balanced": {"features": "sift,colour", "bins": "2,4,7,12"},
+    "best": {"features": "sift,colour", "bins": "2,3,5,8,12,16", "codebook": 256},
 }
 DEFAULT_PRESET = "balanced"
 USUAL_WCCN = 0.5
+# Few pictures cannot use many words, and many would not fit in memory with them.
+WORDS_BY_PICTURES = ((300, 64), (4000, 128), (16_000, 64), (40_000, 32), (math.inf, 16))
 
 
 def _sizes(value: Any) -> Any:
@@ -64,7 +67,8 @@ class Recipe(Settings):
     solver: Literal["auto", "lbfgs", "sgd"] = "auto"
     cost: float = Field(10, ge=0.001, le=10000)
     augment: bool = True
-    tilt: float = Field(0, ge=0, le=180)
+    harden: bool | None = None
+    """None is wherever it costs no accuracy."""
     cell_weights: bool = True
     wccn: float | None = Field(None, ge=0, le=0.99)
     """None is USUAL_WCCN, or none with the sgd solver."""
@@ -93,8 +97,8 @@ class Recipe(Settings):
         return round(self.codebook[0] / size), size
 
 
-def choose_recipe(preset: str | None, flags: Values) -> Recipe:
-    """Flags override the preset, and that the coder's usual settings. Naming a coder alone means no preset."""
+def choose_recipe(preset: str | None, flags: Values, pictures: int) -> Recipe:
+    """Flags override the preset, which overrides the coder's settings. A coder alone means no preset."""
     given = {name: value for name, value in flags.items() if value is not None}
     if "features" in given:
         given["features"] = (
@@ -106,6 +110,8 @@ def choose_recipe(preset: str | None, flags: Values) -> Recipe:
         if name is not None and name not in known:
             raise FlstreamError(f"unknown {kind} {name!r}; {suggestion(name, known)}")
     chosen = dict(PRESETS[preset]) if preset else {}
+    if preset == DEFAULT_PRESET:
+        chosen["codebook"] = next(words for most, words in WORDS_BY_PICTURES if pictures <= most)
     if coding != "fisher":
         chosen.pop("codebook", None)
     if given.get("pca") == 0 and given.setdefault("position", 0):

@@ -38,11 +38,11 @@ def block_weights(
 
 
 class Solver(ABC):
-    """Works on points: the stored rows, centred, with blocks weighted and added by cell, and about unit length."""
+    """Works on points: the stored rows, centred, weighted, added by cell, and about unit length."""
 
     def __init__(self, store: Store, targets: np.ndarray, weights: np.ndarray, recipe: Recipe) -> None:
         self._store, self._targets, self._recipe = store, targets, recipe
-        self._weights = weights / max(weights @ store.variances, 1e-6)
+        self._gains = np.sqrt(weights / max(weights @ store.variances, 1e-6))
 
     @abstractmethod
     def solve(self, rows: np.ndarray) -> Linear:
@@ -64,13 +64,15 @@ class Solver(ABC):
     def _points(self, rows: np.ndarray) -> np.ndarray:
         points = self._store.rows(rows)
         points -= self._store.mean
-        points *= np.sqrt(self._weights)[:, None]
+        points *= self._gains[:, None]
         return self._store.by_cell(points, 1).reshape(len(rows), -1)
 
     def _by_cell(self, weights: np.ndarray, biases: np.ndarray) -> Linear:
-        cells = self._store.cells
-        split = weights.T.reshape(len(biases), cells, -1).swapaxes(0, 1)
-        return split * np.sqrt(self._weights[:cells, None, None]), biases
+        return self._for_pooled(weights.T.reshape(len(biases), self._store.cells, -1).swapaxes(0, 1)), biases
+
+    def _for_pooled(self, weights: np.ndarray) -> np.ndarray:
+        """A lone picture has no twin, so all of each cell gets the gain of the part that twins share."""
+        return weights * self._gains[: self._store.cells, None, None]
 
 
 class Spanned(Solver):
@@ -84,7 +86,7 @@ class Spanned(Solver):
         super().__init__(store, targets, weights, recipe)
         gram = np.zeros((store.count, store.count), np.float32)
         for cell in range(store.cells):
-            gains = {block: self._weights[block] ** 0.5 for block in range(cell, store.blocks, store.cells)}
+            gains = {block: self._gains[block] for block in range(cell, store.blocks, store.cells)}
             gram += store.gram(np.arange(store.count), gains)
         # float32's rounding grows with the largest eigenvalue, and so with the count.
         gram[np.diag_indices_from(gram)] += JITTER * max(1, store.count / 500)
@@ -93,7 +95,8 @@ class Spanned(Solver):
     def solve(self, rows: np.ndarray) -> Linear:
         coordinates, biases = self._fit_lbfgs(self._factor[rows], rows)
         duals = solve_triangular(self._factor, coordinates, lower=True, trans="T").T
-        return self._store.mixtures(duals - duals.mean(1, keepdims=True), self._weights), biases
+        weights = self._store.mixtures(duals - duals.mean(1, keepdims=True), self._gains)
+        return self._for_pooled(weights), biases
 
 
 class Direct(Solver):

@@ -1,5 +1,6 @@
 """Every training picture's pooled values, as int8: in memory, or on disk when they outgrow it."""
 
+import math
 import operator
 import os
 import tempfile
@@ -23,36 +24,41 @@ def memory_budget() -> int:
 class Store:
     """A row for each picture, of equally wide blocks: the pyramid's cells, or two for each with twins."""
 
-    def __init__(
-        self, rows: Iterable[tuple[np.ndarray, np.ndarray]], shape: tuple[int, ...], cells: int, folder: Path
-    ) -> None:
-        """`rows` are from `quantised`; there may be fewer than `shape[0]`."""
-        self.cells = cells
-        self.is_on_disk = int(np.prod(shape)) > memory_budget()
-        scales = []
-        if self.is_on_disk:
-            try:
-                # Not in the usual temporary folder, which is often itself in memory.
-                with tempfile.TemporaryFile(dir=folder) as file:
-                    for values, own in rows:
-                        file.write(values)
-                        scales.append(own)
-                    file.flush()
-                    self._values: np.ndarray = np.memmap(file, np.int8, "r", shape=(len(scales), *shape[1:]))
-            except OSError as error:
-                raise FlstreamError(f"cannot keep the features in {folder}: {error.strerror}") from error
-        else:
-            self._values = np.empty(shape, np.int8)
-            for row, (values, own) in enumerate(rows):
-                self._values[row] = values
-                scales.append(own)
-        self._scales = np.array(scales, np.float32)
-        self.count, (self.blocks, self.width) = len(scales), shape[1:]
-        self.mean, squares = np.zeros(shape[1:], np.float32), np.zeros(self.blocks)
-        for _, batch in self._batches(np.arange(self.count)):
-            self.mean += batch.sum(0) / self.count
-            squares += np.vecdot(batch, batch).sum(0) / self.count
-        self.variances = np.maximum(squares - np.vecdot(self.mean, self.mean), 0).astype(np.float32)
+    def __init__(self, shape: tuple[int, int, int], cells: int, folder: Path) -> None:
+        """`shape[0]` is the most rows that may be added."""
+        self.count, self.blocks, self.width, self.cells, self._folder = 0, shape[1], shape[2], cells, folder
+        self._scales = np.empty(shape[:2], np.float32)
+        self._sum, self._squares = np.zeros(shape[1:]), np.zeros(self.blocks)
+        is_on_disk = math.prod(shape) > memory_budget()
+        # Not in the usual temporary folder, which is often itself in memory. It has no name to leave behind.
+        self._file = tempfile.TemporaryFile(dir=folder, buffering=0) if is_on_disk else None  # noqa: SIM115
+        self._values: np.ndarray = np.empty((0, 0, 0) if is_on_disk else shape, np.int8)
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()
+
+    def add(self, rows: Iterable[tuple[np.ndarray, np.ndarray]]) -> None:
+        """`rows` are from `quantised`."""
+        first = self.count
+        for values, scales in rows:
+            if self._file is None:
+                self._values[self.count] = values
+            else:
+                try:
+                    values.tofile(self._file)
+                except OSError as error:
+                    raise FlstreamError(f"cannot keep the features in {self._folder}; is it full?") from error
+            self._scales[self.count] = scales
+            self.count += 1
+        if self._file:
+            self._values = np.memmap(self._file, np.int8, "r", shape=(self.count, self.blocks, self.width))
+        for _, batch in self._batches(np.arange(first, self.count)):
+            self._sum += batch.sum(0)
+            self._squares += np.vecdot(batch, batch).sum(0)
+        self.mean = (self._sum / self.count).astype(np.float32)
+        spreads = self._squares / self.count - np.vecdot(self.mean, self.mean)
+        self.variances = np.maximum(spreads, 0).astype(np.float32)
         """Each block's mean squared distance from its mean."""
 
     def rows(self, chosen: np.ndarray) -> np.ndarray:
@@ -85,13 +91,13 @@ class Store:
             gram += values @ values.T
         return gram
 
-    def mixtures(self, amounts: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """(cells, M, width): sums of all rows in each of (M, count) `amounts`, with the blocks weighted."""
+    def mixtures(self, amounts: np.ndarray, gains: np.ndarray) -> np.ndarray:
+        """(cells, M, width): sums of all rows in each of (M, count) `amounts`, with blocks times `gains`."""
         mixed = np.zeros((self.cells, len(amounts), self.width), np.float32)
         for block, where in product(range(self.blocks), self._columns(self.count)):
-            values = self._values[:, block, where].astype(np.float32)
+            values = self._values[: self.count, block, where].astype(np.float32)
             mixed[block % self.cells, :, where] += (
-                amounts * (self._scales[:, block] * weights[block])
+                amounts * (self._scales[: self.count, block] * gains[block])
             ) @ values
         return mixed
 
