@@ -38,6 +38,6 @@ def lease(shape: tuple[int, ...], dtype: type) -> np.ndarray:
     if memory is None or len(memory) < size:
         memory = _aligned(size)
     # Through a memoryview, so that numpy makes views of `array` refer to it and not to `memory`.
-    array = np.frombuffer(memory.data, dtype, count)
+    array: np.ndarray = np.frombuffer(memory.data, dtype, count)
     weakref.finalize(array, spares.append, memory)
     return array.reshape(shape)

@@ -77,11 +77,13 @@ def _on_white(image: np.ndarray, data: np.ndarray) -> np.ndarray:
         with Image.open(io.BytesIO(data.data)) as opened:
             if not opened.has_transparency_data:
                 return image
-            alpha = np.asarray(ImageOps.exif_transpose(opened).convert("RGBA"))[..., 3:]
+            upright = ImageOps.exif_transpose(opened).convert("RGBA")
     except (OSError, ValueError, SyntaxError):  # What only OpenCV can read counts as opaque.
         return image
-    is_aligned = alpha.shape[:2] == image.shape[:2]
-    return 255 - cv2.multiply(255 - image, np.repeat(alpha, 3, 2), scale=1 / 255) if is_aligned else image
+    if upright.getchannel("A").getextrema() == (255, 255):
+        return image
+    flat = Image.alpha_composite(Image.new("RGBA", upright.size, "white"), upright)
+    return cv2.cvtColor(np.asarray(flat), cv2.COLOR_RGBA2BGR)
 
 
 def as_jpeg(bgr: np.ndarray) -> bytes:

@@ -23,6 +23,8 @@ class Stage(ABC):
 
     Options: ClassVar[type[Settings]] = Settings
     needs: tuple[str, ...] = ()
+    needs_classes: tuple[str, ...] = ()
+    """Classes of detections that it looks for, so that a mistyped one fails at start-up."""
     gives: ClassVar[tuple[str, ...]] = ()
     ordered: ClassVar[bool] = True
     """Whether a camera's frames must come in order, one call at a time, as they must to keep state."""

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from flstream.config import QueueConfig, Step
-from flstream.errors import FlstreamError
+from flstream.errors import FlstreamError, suggestion
 from flstream.frame import Frame
 from flstream.metrics import Metrics
 from flstream.model import load
-from flstream.stage import Stage, check_chain, create_stage
+from flstream.stage import Stage, check_chain, create_stage, stage_class
 from flstream.validation import validated
 
 log = logging.getLogger(__name__)
@@ -101,5 +101,14 @@ def build_hops(steps: Sequence[Step], metrics: Metrics) -> list[Hop]:
             hops.append(
                 Hop(step.queue, validated(QueueConfig, step.options, f"queue {step.queue!r}"), metrics)
             )
-    check_chain([stage for hop in hops for stage in hop.stages])
+    stages = [stage for hop in hops for stage in hop.stages]
+    # Only a model lists its classes.
+    if not any(step.stage and "detections" in stage_class(step.stage).gives for step in steps):
+        classes = [name for hop in hops for name in hop.classes]
+        for name in (name for stage in stages for name in stage.needs_classes if name not in classes):
+            hint = (
+                suggestion(name, classes) if classes else "put a detector first, such as the model `person`"
+            )
+            raise FlstreamError(f"no model in the pipeline detects {name!r}; {hint}")
+    check_chain(stages)
     return hops

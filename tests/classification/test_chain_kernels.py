@@ -175,7 +175,16 @@ def test_every_coder_pools_as_its_dense_codes_do_and_is_explained(name, pooling,
 def test_int8_weights_score_as_floats_do(rng):
     weights, pooled = rng.normal(size=(3, 5, 400)), rng.normal(size=(3, 400)).astype(np.float32) / 20
     values, scales = quantised(weights)
-    linear = stage("linear", {"weights": values, "scales": scales, "biases": np.arange(5, dtype=np.float32)})
+    linear = stage(
+        "linear",
+        {
+            "weights": values,
+            "scales": scales,
+            "biases": np.arange(5, dtype=np.float32),
+            "usual": values[:, 0],
+            "usual_scales": scales[:, 0],
+        },
+    )
     assert np.allclose(
         linear.logits(pooled), np.einsum("nw,ncw->c", pooled, weights) + np.arange(5), atol=0.05
     )

@@ -22,7 +22,10 @@ def follow(beliefs, boxes=lambda number: [None], **options):
     stage = create_stage("label", {"name": "door", "classes": ["open", "closed"], **options}, {})
     labels, events = [], []
     for number, own in enumerate(beliefs):
-        data = {"subjects": boxes(number), "probabilities": list(np.reshape(own, (-1, 2)))}
+        data = {
+            "subjects": boxes(number),
+            "probabilities": list(np.reshape(own, (-1, len(stage.options.classes)))),
+        }
         stage.process([frame := Frame(BLANK, number=number, clock=number / 10, data=data)])
         labels.append([found.label for found in frame.labels])
         events += [json.loads(line) for _, line in frame.events]
@@ -45,6 +48,30 @@ def test_a_noisy_change_is_one_change_and_one_event(rng):
 def test_wavering_at_the_boundary_does_not_flicker(rng):
     chances = np.r_[[0.9] * 20, 0.5 + rng.normal(0, 0.1, 600)]
     assert len(follow(np.c_[chances, 1 - chances])[1]) <= 3
+
+
+A, B, C = np.eye(3) * 0.97 + 0.01
+
+
+@pytest.mark.parametrize(
+    ("after", "expected"),
+    [
+        (([B] * 8 + [A] * 2) * 6, ["b"]),
+        ([B] * 8 + [C] * 5 + [B] * 30, ["b"]),
+        (([B] * 5 + [C] * 5) * 6, ["unknown"]),
+        (([B] * 3 + [A] * 7) * 6, []),
+    ],
+    ids=["mostly b", "a moment of c", "rivals in turn", "mostly a"],
+)
+def test_the_label_follows_what_lasts(after, expected):
+    _, events = follow([A] * 20 + after, classes=["a", "b", "c"])
+    assert [event["label"] for event in events] == ["a", *expected]
+
+
+@pytest.mark.parametrize("after", [[0.37] * 50, np.linspace(0.98, 0.02, 300)], ids=["weak", "slow"])
+def test_a_change_does_not_pass_through_unknown(after):
+    chances = np.r_[[0.98] * 20, after]
+    assert changes(follow(np.c_[chances, 1 - chances])[0]) == [["open"], ["closed"]]
 
 
 def test_a_bad_first_frame_raises_no_event():
@@ -140,7 +167,9 @@ def test_run_gives_each_flag_to_the_models_that_take_it(shape_file):
         one["box"] in [d["box"] for d in frame["detections"]] for frame in frames for one in frame["labels"]
     )
     assert "none of the models takes the option 'each'" in cli("run", CLIP, "--each", "person").stderr
-    assert "needs 'detections'" in cli("run", CLIP, "--model", shape_file, "--each", "person").stderr
+    assert "put a detector first" in cli("run", CLIP, "--model", shape_file, "--each", "person").stderr
+    mistyped = cli("run", CLIP, "--model", "person", "--model", shape_file, "--each", "persn")
+    assert "did you mean 'person'" in mistyped.stderr
 
 
 async def test_events_are_filtered_and_outlive_dropped_frames(clip):

@@ -99,11 +99,13 @@ def test_folders_as_people_keep_them(tmp_path, teach, rng, caplog):
     assert [w.split(":")[0].rpartition("/")[2] for w in warnings] == ["cut.png", "gone.png", "phone.HEIC"]
 
 
-def test_what_is_under_transparent_pixels_is_not_seen(tmp_path):
+@pytest.mark.parametrize("name", ["ink.png", "ink.tiff"])
+def test_what_is_under_transparent_pixels_is_not_seen(name, tmp_path):
     pixels = np.zeros((4, 6, 4), np.uint8)
     pixels[:, :2, 3], pixels[:, 2, 3] = 255, 128
-    Image.fromarray(pixels).save(tmp_path / "ink.png")
-    assert read_image(tmp_path / "ink.png")[0, :, 0].tolist() == [0, 0, 127, 255, 255, 255]
+    pixels[:, 2, :3] = 200
+    Image.fromarray(pixels).save(tmp_path / name)
+    assert read_image(tmp_path / name)[0, :, 0].tolist() == [0, 0, 227, 255, 255, 255]
 
 
 @pytest.mark.parametrize(
@@ -198,10 +200,16 @@ def test_a_region_given_in_training_stays_with_the_model(tmp_path, teach, rng):
 
 def test_a_weak_answer_is_unknown_and_runners_up_can_be_asked_for(shape_file, rng):
     picture = drawing("bars", rng)
-    ranked = flstream.load(shape_file, top=3, min_score=0)(picture)
+    ranked = flstream.load(shape_file, top=3)(picture)
     assert ranked.labels[0] == "bars" and ranked.scores.sum() == pytest.approx(1)
     unsure = flstream.load(shape_file, min_score=1)(picture)
     assert unsure.labels == ["unknown"] and unsure.scores[0] == pytest.approx(1 - ranked.scores[0], abs=1e-6)
+
+
+def test_a_dead_camera_is_unknown(shape_file):
+    frame = np.zeros((480, 640, 3), np.uint8)
+    cv2.putText(frame, "12:00:00", (10, 30), cv2.FONT_HERSHEY_SIMPLEX, 1, (255, 255, 255), 2)
+    assert flstream.load(shape_file)(frame).labels == ["unknown"]
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (3, 4000), (2160, 3840, 3)])

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import islice
 from typing import Annotated, NamedTuple, Self
 
 import numpy as np
@@ -16,6 +17,7 @@ from flstream.validation import Commas, Names, Settings
 
 MOST_CROPS = 32
 EVERY_LABEL = "*"
+BLANK_LEVELS = 1
 TIMING_SLACK = 0.001
 
 
@@ -36,14 +38,24 @@ class Crop(NamedTuple):
     width: int
     height: int
 
+    def _pixels(self, index: int) -> np.ndarray:
+        source = self.picture.yuv[index]
+        if self.box is None:
+            return source
+        x1, y1, x2, y2 = (side / (2 if index else 1) for side in self.box)
+        top, left = min(max(int(y1), 0), len(source) - 1), min(max(int(x1), 0), source.shape[1] - 1)
+        return source[top : max(math.ceil(y2), top + 1), left : max(math.ceil(x2), left + 1)]
+
+    def is_blank(self, levels: int = BLANK_LEVELS) -> bool:
+        """Whether it is nearly all one brightness, as from a dead or covered camera."""
+        luma = self._pixels(0)
+        sample = np.sort(luma[:: len(luma) // 32 + 1, :: luma.shape[1] // 32 + 1], None, kind="stable")
+        spared = len(sample) // 50  # A camera's caption may still show.
+        return bool(sample[-1 - spared] - sample[spared] <= levels)
+
     def plane(self, index: int) -> np.ndarray:
         """Y, U or V at the crop's size, with SLACK after it."""
-        source = self.picture.yuv[index]
-        out = lease((self.height, self.width), np.uint8)
-        if self.box is not None:
-            x1, y1, x2, y2 = (side / (2 if index else 1) for side in self.box)
-            top, left = min(max(int(y1), 0), len(source) - 1), min(max(int(x1), 0), source.shape[1] - 1)
-            source = source[top : max(math.ceil(y2), top + 1), left : max(math.ceil(x2), left + 1)]
+        source, out = self._pixels(index), lease((self.height, self.width), np.uint8)
         if source.shape != out.shape:
             # Pillow averages as it shrinks, and unlike OpenCV keeps to one thread.
             method = Image.Resampling.BOX if index else Image.Resampling.BICUBIC
@@ -78,6 +90,7 @@ class Cropper(Stage):
         self._due: dict[str, float] = {}
         if options.each:
             self.needs = ("detections",)
+            self.needs_classes = tuple(name for name in options.each if name != EVERY_LABEL)
 
     def rehearse(self, blank: Frame) -> None:
         blank.data = {"crops": [self.crop(blank.picture)]}
@@ -102,9 +115,8 @@ class Cropper(Stage):
     def boxes(self, frame: Frame) -> list[Box | None]:
         if wanted := self.options.each:
             found = zip(frame.detections.boxes.tolist(), frame.detections.labels, strict=True)
-            return [tuple(box) for box, label in found if label in wanted or EVERY_LABEL in wanted][
-                :MOST_CROPS
-            ]
+            boxes = (tuple(box) for box, label in found if label in wanted or EVERY_LABEL in wanted)
+            return list(islice(boxes, MOST_CROPS))
         if self.options.region:
             x1, y1, x2, y2 = self.options.region
             width, height = frame.picture.width, frame.picture.height

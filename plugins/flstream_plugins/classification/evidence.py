@@ -61,7 +61,9 @@ def explain(model: Model, frame: Frame) -> np.ndarray:
     )
     frame.data.clear()
     mix = (linear.scales * _contrast(belief, linear.options.multi_label)).astype(np.float32)
-    squares = evidence(codes, pyramid, pooled * np.einsum("nc,ncw->nw", mix, linear.weights))
+    # What every picture has is no evidence. A value's patches answer for no more than they put in.
+    unusual = np.clip(pooled - linear.usual, -np.abs(pooled), np.abs(pooled))
+    squares = evidence(codes, pyramid, unusual * np.einsum("nc,ncw->nw", mix, linear.weights))
 
     picture = frame.picture
     longer = max(picture.width, picture.height)
@@ -73,8 +75,8 @@ def explain(model: Model, frame: Frame) -> np.ndarray:
         heat = cv2.resize(
             cv2.GaussianBlur(squares, (0, 0), 0.8), part.shape[1::-1], interpolation=cv2.INTER_CUBIC
         )
-        heat = heat[..., None] / max(np.abs(heat).max(), 1e-12)
-        part[:] = part + 0.8 * np.abs(heat) * (np.where(heat > 0, FOR, AGAINST) - part)
+        strength = heat[..., None] / max(np.abs(heat).max(), 1e-12)
+        part[:] = part + 0.8 * np.abs(strength) * (np.where(strength > 0, FOR, AGAINST) - part)
     drawing = Image.fromarray(canvas)
     caption = f"{model.classes[belief.argmax()]} {belief.max():.0%}"
     ImageDraw.Draw(drawing).text((6, 4), caption, "white", font_size=18, stroke_width=2, stroke_fill="black")

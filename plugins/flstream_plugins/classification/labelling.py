@@ -33,8 +33,8 @@ class Subject:
     belief: np.ndarray
     shown: np.ndarray
     """Which classes its labels name."""
-    doubted: np.ndarray
-    """For each class, since when the evidence has gone against `shown`; infinite if it has not."""
+    credit: np.ndarray
+    """For each class, and last for `unknown`: the seconds for a change to it, less those against."""
     announce_at: float
     """When its first labels have stood long enough for an event; infinite once they have."""
 
@@ -51,6 +51,7 @@ class Labeller(Stage):
         )
         top: int | None = Field(None, ge=1, description="most labels for a crop: one, or all if multi-label")
         hold: float = Field(1, ge=0, le=3600, description="seconds that a change must last in a stream")
+        knows_blank: bool = Field(True, description="false makes a featureless crop unknown")
 
     needs = ("probabilities",)
     gives = ("labels",)
@@ -72,6 +73,11 @@ class Labeller(Stage):
     def process(self, frames: Sequence[Frame]) -> None:
         for frame in frames:
             boxes, beliefs = frame.data["subjects"], frame.data["probabilities"]
+            if not self.options.knows_blank:
+                crops = frame.data["crops"]
+                beliefs = [
+                    belief * (not crop.is_blank()) for crop, belief in zip(crops, beliefs, strict=True)
+                ]
             if frame.clock is None:
                 for box, belief in zip(boxes, beliefs, strict=True):
                     frame.labels += self._labels(box, belief, self._chosen(belief))
@@ -87,15 +93,9 @@ class Labeller(Stage):
     def _labels(self, box: Box | None, belief: np.ndarray, chosen: np.ndarray) -> list[Label]:
         if not chosen.any():
             return [Label(self.options.name, UNKNOWN, float(1 - belief.max()), box)]
-        # Runners-up, if asked for, are those behind the chosen class.
-        is_behind = (
-            (belief >= self._min_score) & (belief <= belief[chosen].max()) & (not self.options.multi_label)
-        )
-        order = [
-            index
-            for index in np.lexsort((-belief, ~chosen))[: self._top]
-            if chosen[index] or is_behind[index]
-        ]
+        # A runner-up that is ahead of a held label would be sorted before it.
+        listed = chosen if self.options.multi_label else belief <= belief[chosen].max()
+        order = np.lexsort((-belief, ~chosen, ~listed))[: min(self._top, listed.sum())]
         return [Label(self.options.name, self.options.classes[n], float(belief[n]), box) for n in order]
 
     def _follow(self, frame: Frame, now: float, boxes: list[Box | None], beliefs: list[np.ndarray]) -> None:
@@ -103,9 +103,9 @@ class Labeller(Stage):
         known = self._subjects.get(frame.camera, [])
         for index, subject in enumerate(_matched(boxes, known)):
             if subject is None and beliefs:
-                belief, never = beliefs[index], np.full(len(beliefs[index]), math.inf)
+                belief, credit = beliefs[index], np.zeros(len(beliefs[index]) + 1)
                 subject = Subject(
-                    None, now, now, belief, self._chosen(belief), never, now + self.options.hold
+                    None, now, now, belief, self._chosen(belief), credit, now + self.options.hold
                 )
                 known.append(subject)
             if subject is not None:
@@ -115,22 +115,43 @@ class Labeller(Stage):
                 frame.labels += self._labels(subject.box, subject.belief, subject.shown)
         self._subjects[frame.camera] = [subject for subject in known if now - subject.seen <= FORGET_SECONDS]
 
+    def _wanted(self, subject: Subject) -> np.ndarray:
+        belief, shown = subject.belief, subject.shown
+        favoured = np.where(shown, INCUMBENCY * belief / (1 + (INCUMBENCY - 1) * belief), belief)
+        if self.options.multi_label:
+            return self._chosen(favoured)
+        stays = shown & (favoured >= self._min_score) & (INCUMBENCY * belief >= belief.max())
+        return shown if stays.any() else self._chosen(belief)
+
+    def _weigh(self, subject: Subject, seconds: float) -> None:
+        """Credit falls as fast as it rises, so that a stray look neither makes a change nor undoes one."""
+        hold, wanted, credit = self.options.hold, self._wanted(subject), subject.credit
+        differs = wanted != subject.shown
+        if self.options.multi_label:
+            support = np.r_[np.where(differs, 1, -1), 0]
+        elif not differs.any():
+            support = np.full(len(credit), -1)
+        else:  # If rivals take turns, the old label still ends, as `unknown`.
+            support = np.r_[np.where(wanted, 1, -1), (0.5 if wanted.any() else 1) * subject.shown.any()]
+        # However far apart the looks are, a change takes two.
+        np.maximum(credit + support * min(seconds, hold / 2), 0, out=credit)
+        if (has_won := credit >= hold * (1 - 1e-6)).any():
+            if self.options.multi_label:
+                subject.shown, credit[has_won] = subject.shown ^ has_won[:-1], 0
+            else:
+                subject.shown, credit[:] = has_won[:-1], 0
+
     def _reconsider(self, frame: Frame, now: float, subject: Subject, evidence: np.ndarray) -> None:
-        hold, before = self.options.hold, subject.shown
-        kept = math.exp((subject.judged - now) / (HOLDS_PER_MEMORY * hold)) if hold else 0
+        hold, before, seconds = self.options.hold, subject.shown, now - subject.judged
+        kept = math.exp(-seconds / (HOLDS_PER_MEMORY * hold)) if hold else 0
         subject.judged, subject.belief = now, kept * subject.belief + (1 - kept) * evidence
-        favoured = subject.belief * np.where(before, INCUMBENCY if hold else 1, 1)
-        rest = 1 - subject.belief if self.options.multi_label else favoured.sum() - favoured
-        wanted = self._chosen(favoured / (favoured + rest))
-        differs = wanted != before
-        if not self.options.multi_label:
-            differs[:] = differs.any()
-        subject.doubted = np.where(differs, np.minimum(subject.doubted, now), math.inf)
-        changes = now - subject.doubted >= hold
-        subject.shown, subject.doubted[changes] = np.where(changes, wanted, before), math.inf
+        if hold:
+            self._weigh(subject, seconds)
+        else:
+            subject.shown = self._chosen(evidence)
         if subject.announce_at == math.inf:
             self._announce(frame, subject, before)
-        elif now >= subject.announce_at and not (differs & ~changes).all():
+        elif now >= subject.announce_at and subject.credit.max() <= hold / 4:
             subject.announce_at = math.inf
             self._announce(frame, subject, None)
 

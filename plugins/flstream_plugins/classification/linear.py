@@ -62,6 +62,14 @@ class Linear(CropStage, TrainedStage):
         self.weights = checked_array(arrays, "weights", np.int8, (None, None, None), -128, 127)
         self.scales = checked_array(arrays, "scales", np.float32, self.weights.shape[:2], 0, LARGEST)
         self.biases = checked_array(arrays, "biases", np.float32, self.weights.shape[1:2], -LARGEST, LARGEST)
+        cells, _, width = self.weights.shape
+        self._usual = checked_array(arrays, "usual", np.int8, (cells, width), -128, 127)
+        self._usual_scales = checked_array(arrays, "usual_scales", np.float32, (cells,), 0, LARGEST)
+
+    @property
+    def usual(self) -> np.ndarray:
+        """The training pictures' mean pooled values, against which evidence is measured."""
+        return self._usual * self._usual_scales[:, None]
 
     def logits(self, pooled: np.ndarray) -> np.ndarray:
         if pooled.shape != (expected := self.weights.shape[::2]):

@@ -33,7 +33,9 @@ def disturbed(picture: Shrunk, others: Sequence[Shrunk], random: np.random.Gener
     """As another camera might see it: turned, zoomed and shifted, with one or two others intruding."""
     width, height = size = picture.width, picture.height
     zoom = np.exp(random.uniform(-LOG_ZOOM, LOG_ZOOM))
-    move = cv2.getRotationMatrix2D((width / 2, height / 2), random.uniform(-DEGREES, DEGREES), zoom)
+    move: np.ndarray = cv2.getRotationMatrix2D(
+        (width / 2, height / 2), random.uniform(-DEGREES, DEGREES), zoom
+    )
     move[:, 2] += random.uniform(-SHIFT, SHIFT, 2) * size
     pixels = cv2.warpAffine(_stacked(picture, size), move, size, borderMode=cv2.BORDER_REFLECT)
     down, across = np.linspace(-0.5, 0.5, height)[:, None], np.linspace(-0.5, 0.5, width)

@@ -8,12 +8,14 @@ from typing import Any
 
 import numpy as np
 from rich.progress import Progress
+from threadpoolctl import threadpool_limits
 
 from flstream.console import progress_bars
 from flstream.errors import FlstreamError
 from flstream.modelfile import MAX_BYTES, Header
 from flstream.parallel import in_order
 from flstream.stage import Arrays
+from flstream_plugins.classification.crop import BLANK_LEVELS, Crop
 from flstream_plugins.classification.dataset import ABSENT, PRESENT, Examples
 from flstream_plugins.classification.linear import quantised
 from flstream_plugins.classification.training.augment import disturbed, twin
@@ -32,6 +34,8 @@ WEAK_CLASS_PERCENT = 70
 # An easy task has accuracy to spare, which is better spent on views that the pictures do not show.
 EASY_PERCENT, ACCURACY_TO_SPARE, DOUBT_TO_SPARE = 97, 0.5, 0.02
 MOST_DISTURBED = 2000
+# On small matrices BLAS threads gain nothing, and stall whenever another program takes a core.
+FEWEST_FOR_THREADS = 400
 
 Row = tuple[np.ndarray, np.ndarray]
 
@@ -82,6 +86,8 @@ class _Job:
             raise FlstreamError("none of the pictures can be read")
         # Later pictures are brought to the usual size of these, since features are not scale-free.
         usual = max(int(np.median([max(one.width, one.height) for one in self._sample])), SMALLEST_SIDE)
+        # The margin keeps a class that is only nearly blank from ever being called unknown.
+        self.has_blanks = any(Crop(one, None, 1, 1).is_blank(4 * BLANK_LEVELS) for one in self._sample)
         task = progress.add_task("codebook", total=1)
         self.chain = fit_encoder(recipe, self._sample, (usual, recipe.max_side or usual))
         progress.advance(task)
@@ -101,6 +107,9 @@ class _Job:
             self.examples = self.examples.only(readable)
             _check_classes(self.examples, recipe.multi_label)
             sources = np.arange(len(readable))
+            self.usual = dict(
+                zip(("usual", "usual_scales"), quantised(store.by_cell(store.mean)), strict=True)
+            )
             plain = None if recipe.harden else self._fit(store, sources)
             if plain and not (extra and plain.mean >= EASY_PERCENT):
                 return plain
@@ -173,13 +182,18 @@ def train(
     _check_classes(examples, recipe.multi_label)
     classes = examples.classes
     log.info("%d pictures of %d classes", len(examples.paths), len(classes))
-    with progress_bars() as progress:
+    with (
+        progress_bars() as progress,
+        threadpool_limits(1 if len(examples.paths) < FEWEST_FOR_THREADS else None),
+    ):
         job = _Job(examples, recipe, progress)
         fit = job.run(folder)
     chain = job.chain
     chain.entries[0].options["region"] = recipe.region
-    chain.add("linear", fit.arrays, multi_label=recipe.multi_label)
-    chain.add("label", name=recipe.name, classes=classes, multi_label=recipe.multi_label)
+    chain.add("linear", {**fit.arrays, **job.usual}, multi_label=recipe.multi_label)
+    chain.add(
+        "label", name=recipe.name, classes=classes, multi_label=recipe.multi_label, knows_blank=job.has_blanks
+    )
     accuracy = _report(job.examples, fit, recipe.multi_label)
     header = Header(
         kind="classifier", classes=classes, stages=chain.entries, credits=list(credits), accuracy=accuracy
