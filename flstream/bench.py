@@ -62,9 +62,8 @@ def time_sizes(model: Model, video: Path) -> list[dict[str, Any]]:
     return rows
 
 
-def _bare_loop(model: Model, video: Path) -> int:
+def _bare_loop(model: Model, video: Path, clock: FootageClock) -> int:
     with Video(Source.file(video)) as opened:
-        clock = FootageClock()
         frames = (Frame(VideoPicture(one), clock=clock.read(one.time, 0, True)) for one in opened.frames())
         return sum(model.process(frame) is not None for frame in frames)
 
@@ -78,12 +77,12 @@ async def _through_engine(engine: Engine) -> int:
 
 
 def time_engine(model: Model, step: dict[str, Any], video: Path) -> dict[str, float]:
-    """CPU a frame, on all threads: decoding and detecting in a bare loop, and the same through the engine."""
+    """CPU a frame, on all threads: decoding and the model in a bare loop, and the same through the engine."""
     config = Config().with_sources([str(video)]).overridden({"pipeline": [step], "workers": 1})
-    bare, whole = [], []
+    bare, whole, clock = [], [], FootageClock()
     for _ in range(ENGINE_ROUNDS):
         engine, started = Engine(config), time.process_time()
-        count, middle = _bare_loop(model, video), time.process_time()
+        count, middle = _bare_loop(model, video, clock), time.process_time()
         bare.append(1000 * (middle - started) / count)
         count = asyncio.run(_through_engine(engine))
         whole.append(1000 * (time.process_time() - middle) / count)

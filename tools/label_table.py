@@ -1,4 +1,4 @@
-"""Print the rows of the table in docs/classifiers.md. It takes half an hour on two cores.
+"""Print the rows of the table in docs/classifiers.md. It takes 40 minutes on two cores.
 
     python tools/label_table.py DATA [WORD]
 
@@ -43,7 +43,7 @@ ROWS = {
     "--preset best": BOTH,
     "--preset fast": BOTH,
     **{f"--coding {coding}": BOTH for coding in ("vq", "llc", "lcc", "sv", "fisher")},
-    "--coding llc --exact": SCENES,
+    "--coding llc --exact": BOTH,
     "--coding fisher --exact": SCENES,
     **{f"--preset fast {variant}": SCENES for variant in VARIANTS},
     "--preset fast --multi-label": ("voc07",),

@@ -119,7 +119,7 @@ def test_search_finds_the_nearest_candidates(seed):
 def test_the_gate_finds_nearly_all_of_the_nearest_words_of_unseen_patches(sift, rng):
     known, unseen = sift.values[::2].copy(), sift.values[1::2].copy()
     arrays = {"words": codebooks.kmeans(known, 512, rng)}
-    arrays |= codebooks.fit_gate(known, arrays["words"], 5, rng)
+    arrays |= codebooks.fit_gate(known, arrays["words"], 5, 3, rng)
     quick, exact = (Codebook.read(arrays, exact).search(unseen, 5)[0] for exact in (False, True))
     assert arrays["shortlists"].shape[1] < 80
     assert (quick[:, :, None] == exact[:, None]).sum() > 0.9 * exact.size

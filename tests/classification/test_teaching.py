@@ -4,6 +4,7 @@ import shutil
 import signal
 import subprocess
 import unicodedata
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -240,3 +241,12 @@ def test_an_interrupted_run_leaves_the_old_model(shapes, shape_file, tmp_path):
         assert "Traceback" not in training.stderr.read() and training.wait() == 130
     assert os.listdir(tmp_path) == [shape_file.name]  # noqa: PTH208
     assert (tmp_path / shape_file.name).read_bytes() == shape_file.read_bytes()
+
+
+def test_a_stored_model_keeps_its_scores():
+    """Never retrain this file: it stands for the models that users have."""
+    y, x = np.mgrid[:150, :200]
+    picture = (np.dstack([x * y // 40, x * x // 50, y * 7]) % 256).astype(np.uint8)
+    found = flstream.load(Path(__file__).with_name("stored.safetensors"), top=3)(picture)
+    expected = {"rings": 0.6056, "bars": 0.2739, "dots": 0.1206}
+    assert dict(zip(found.labels, found.scores, strict=True)) == pytest.approx(expected, abs=0.005)

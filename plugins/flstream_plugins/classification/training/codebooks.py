@@ -107,8 +107,13 @@ def _leaves_of(values: np.ndarray, gate: Arrays) -> np.ndarray:
     return found.ravel()
 
 
-def fit_gate(values: np.ndarray, words: np.ndarray, neighbours: int, random: np.random.Generator) -> Arrays:
-    """A gate whose leaves list the words that their descriptors most often want. None for few words."""
+def fit_gate(
+    values: np.ndarray, words: np.ndarray, neighbours: int, breadth: float, random: np.random.Generator
+) -> Arrays:
+    """A gate whose leaves list the words that their descriptors most often want. None for few words.
+
+    A list has `breadth` times the square root of the number of words.
+    """
     if len(words) < SMALLEST_GATED:
         return {}
     gate = hierarchical_kmeans(values[:100_000], LEAVES, random)
@@ -118,7 +123,7 @@ def fit_gate(values: np.ndarray, words: np.ndarray, neighbours: int, random: np.
     votes = np.bincount(pairs.ravel(), minlength=LEAVES * len(words)).reshape(LEAVES, -1)
     leaves = gate["leaves"].reshape(LEAVES, -1).astype(np.float32)
     distances = table.norms - 2 * leaves @ words.T.astype(np.float32)
-    length = 4 * round(math.sqrt(len(words)) * (0.5 + neighbours / 20))
+    length = 4 * round(math.sqrt(len(words)) * breadth / 4)
     return {**gate, "shortlists": np.lexsort((distances, -votes))[:, :length].astype(np.int32)}
 
 

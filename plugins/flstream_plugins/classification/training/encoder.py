@@ -16,6 +16,8 @@ from flstream_plugins.classification.training.recipe import Recipe
 NEIGHBOURS = 5
 # Broad posteriors make codes change smoothly with the picture, which helps most when examples are few.
 FISHER = {"neighbours": 6, "temperature": 4}
+# Words wanted, and the shortlists' breadth. Under max pooling a single missed word shows, so llc's are long.
+GATES = {"vq": (1, 2.2), "sv": (1, 2.2), "llc": (NEIGHBOURS, 10), "fisher": (NEIGHBOURS, 3)}
 SAMPLES_PER_WORD = {"vq": 150, "llc": 150, "lcc": 60, "sv": 500, "fisher": 1000}
 FEWEST_SAMPLES, MOST_SAMPLES = 60_000, 4_000_000
 
@@ -72,8 +74,7 @@ def _fit_codebook(recipe: Recipe, values: np.ndarray, random: np.random.Generato
         rounds = codebooks.EM_ROUNDS * (recipe.clustering == "em")
         mixture = codebooks.fit_mixture(values, words, NEIGHBOURS, rounds)
         arrays = mixture if recipe.coding == "fisher" else {"words": mixture["words"]}
-    neighbours = 1 if recipe.coding in ("vq", "sv") else NEIGHBOURS
-    return {**arrays, **codebooks.fit_gate(values, arrays["words"], neighbours, random)}
+    return {**arrays, **codebooks.fit_gate(values, arrays["words"], *GATES[recipe.coding], random)}
 
 
 def fit_encoder(recipe: Recipe, pictures: Sequence[Picture], sides: tuple[int, int]) -> Chain:
