@@ -4,6 +4,7 @@ import shutil
 import signal
 import subprocess
 import unicodedata
+from functools import partial
 from pathlib import Path
 
 import cv2
@@ -235,7 +236,9 @@ def test_a_model_whose_arrays_disagree_is_refused_before_any_kernel_trusts_it(sh
 def test_an_interrupted_run_leaves_the_old_model(shapes, shape_file, tmp_path):
     output = shutil.copy(shape_file, tmp_path)
     command = [*COMMAND, "train", "classifier", shapes, "-o", output]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as training:
+    # A background job would pass on that Ctrl-C is ignored.
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=heed) as training:
         assert "30 pictures" in training.stderr.readline()
         training.send_signal(signal.SIGINT)
         assert "Traceback" not in training.stderr.read() and training.wait() == 130

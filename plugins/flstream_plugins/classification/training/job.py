@@ -181,11 +181,11 @@ def train(
     """Features that outgrow memory go in a temporary file in `folder`."""
     _check_classes(examples, recipe.multi_label)
     classes = examples.classes
-    log.info("%d pictures of %d classes", len(examples.paths), len(classes))
     with (
         progress_bars() as progress,
         threadpool_limits(1 if len(examples.paths) < FEWEST_FOR_THREADS else None),
     ):
+        log.info("%d pictures of %d classes", len(examples.paths), len(classes))
         job = _Job(examples, recipe, progress)
         fit = job.run(folder)
     chain = job.chain
