@@ -17,11 +17,16 @@ function colourOf(label) {
   return colours.get(label);
 }
 
-function describe(message) {
+function tally(names) {
   const counts = new Map();
-  for (const { label } of message.detections) counts.set(label, (counts.get(label) ?? 0) + 1);
-  const objects = [...counts].map(([label, count]) => `${label} × ${count}`);
-  return [...objects, ...message.labels.map(({ stage, label }) => `${stage}: ${label}`)].join(", ");
+  for (const name of names) counts.set(name, (counts.get(name) ?? 0) + 1);
+  return [...counts];
+}
+
+function describe({ detections, labels }) {
+  const objects = tally(detections.map(({ label }) => label)).map(([name, count]) => `${name} × ${count}`);
+  const named = tally(labels.map(({ stage, label }) => `${stage}: ${label}`));
+  return [...objects, ...named.map(([name, count]) => (count > 1 ? `${name} × ${count}` : name))].join(", ");
 }
 
 class Tile {
