@@ -13,7 +13,7 @@ from flstream.frame import NOTHING, Detections, Frame
 from flstream.modelfile import Header, read_model
 from flstream.picture import ArrayPicture
 from flstream.registry import DEFAULT_MODEL, MODELS, find, registered
-from flstream.stage import Arrays, Stage, check_chain, create_stage, stage_class, warm_up
+from flstream.stage import Arrays, Stage, check_chain, create_stage, run_stages, stage_class, warm_up
 
 
 class Model:
@@ -45,9 +45,7 @@ class Model:
         warm_up(self.stages)
 
     def process(self, frame: Frame) -> Frame:
-        for stage in self.stages:
-            stage.process([frame])
-        frame.data.clear()
+        run_stages(self.stages, frame)
         return frame
 
     def __call__(self, bgr: np.ndarray, detections: Detections = NOTHING) -> Detections:

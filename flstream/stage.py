@@ -97,6 +97,14 @@ def check_chain(stages: Sequence[Stage], at_hand: Sequence[str] = ()) -> None:
         given.update(stage.gives)
 
 
+def run_stages(stages: Sequence[Stage], frame: Frame) -> dict[str, Any]:
+    """Pass one frame through them all, and return what they gave one another."""
+    for stage in stages:
+        stage.process([frame])
+    given, frame.data = frame.data, {}
+    return given
+
+
 def warm_up(stages: Sequence[Stage]) -> None:
     blank = Frame(ArrayPicture(np.zeros((64, 64, 3), np.uint8)))
     for stage in stages:

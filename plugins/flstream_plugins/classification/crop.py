@@ -31,6 +31,13 @@ Side = Annotated[int, Field(ge=16, le=4096)]
 Region = Annotated[tuple[float, ...], Commas, AfterValidator(_checked_region)]
 
 
+def fitted(width: float, height: float, min_side: int, max_side: int) -> tuple[float, tuple[int, int]]:
+    """The zoom that brings the longer side within these bounds, and the width and height that it gives."""
+    longer = max(width, height)
+    zoom = min(max(longer, min_side), max_side) / longer
+    return zoom, (max(round(width * zoom), 1), max(round(height * zoom), 1))
+
+
 class Crop(NamedTuple):
     picture: Picture
     box: Box | None
@@ -127,6 +134,5 @@ class Cropper(Stage):
         x1, y1, x2, y2 = box or (0, 0, picture.width, picture.height)
         width = max(min(x2, picture.width) - max(x1, 0), 1)
         height = max(min(y2, picture.height) - max(y1, 0), 1)
-        longer = max(width, height)
-        zoom = min(max(longer, self.options.min_side), self.options.max_side) / longer
-        return Crop(picture, box, max(round(width * zoom), 1), max(round(height * zoom), 1))
+        _, size = fitted(width, height, self.options.min_side, self.options.max_side)
+        return Crop(picture, box, *size)

@@ -16,6 +16,7 @@ from flstream.images import read_image
 from flstream.model import Model
 from flstream.parallel import in_order
 from flstream.picture import ArrayPicture
+from flstream.stage import run_stages
 from flstream_plugins.classification.accuracy import figures_by_class, precision_curve
 from flstream_plugins.classification.dataset import (
     ABSENT,
@@ -68,9 +69,7 @@ def evaluate(model: Model, data: Path, plot: Path | None) -> dict[str, dict[str,
         except FlstreamError as error:
             log.warning("%s; skipping it", error)
             return None
-        for stage in model.stages:
-            stage.process([frame])
-        return frame.data["probabilities"][0]
+        return run_stages(model.stages, frame)["probabilities"][0]
 
     model.warm_up()
     with progress_bars() as progress:

@@ -13,7 +13,9 @@ from PIL import Image, ImageDraw
 
 from flstream.frame import Frame
 from flstream.model import Model
+from flstream.stage import run_stages
 from flstream_plugins.classification.codes import Codes, accumulate
+from flstream_plugins.classification.crop import fitted
 from flstream_plugins.classification.linear import Linear
 from flstream_plugins.classification.pooling import Piece, Pyramid, count_cells, pieces_of
 
@@ -52,23 +54,17 @@ def _contrast(belief: np.ndarray, multi_label: bool) -> np.ndarray:
 
 def explain(model: Model, frame: Frame) -> np.ndarray:
     """Label the frame, and draw it in grey: red where it spoke for its best class, and blue against."""
-    for stage in model.stages:
-        stage.process([frame])
+    given = run_stages(model.stages, frame)
     pyramid, linear = (next(s for s in model.stages if isinstance(s, kind)) for kind in (Pyramid, Linear))
     assert isinstance(pyramid, Pyramid) and isinstance(linear, Linear)
-    crop, codes, pooled, belief = (
-        frame.data[key][0] for key in ("crops", "codes", "pooled", "probabilities")
-    )
-    frame.data.clear()
+    crop, codes, pooled, belief = (given[key][0] for key in ("crops", "codes", "pooled", "probabilities"))
     mix = (linear.scales * _contrast(belief, linear.options.multi_label)).astype(np.float32)
     # What every picture has is no evidence. A value's patches answer for no more than they put in.
     unusual = np.clip(pooled - linear.usual, -np.abs(pooled), np.abs(pooled))
     squares = evidence(codes, pyramid, unusual * np.einsum("nc,ncw->nw", mix, linear.weights))
 
     picture = frame.picture
-    longer = max(picture.width, picture.height)
-    zoom = min(max(longer, SMALLEST_SIDE), LONGEST_SIDE) / longer
-    size = max(round(picture.width * zoom), 1), max(round(picture.height * zoom), 1)
+    zoom, size = fitted(picture.width, picture.height, SMALLEST_SIDE, LONGEST_SIDE)
     canvas = np.repeat(cv2.resize(picture.yuv[0], size, interpolation=cv2.INTER_AREA)[..., None], 3, 2)
     x1, y1, x2, y2 = (round(side * zoom) for side in crop.box or (0, 0, picture.width, picture.height))
     if (part := canvas[y1:y2, x1:x2]).size:

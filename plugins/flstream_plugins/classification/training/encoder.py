@@ -9,7 +9,7 @@ from flstream.frame import Frame
 from flstream.modelfile import StageEntry
 from flstream.parallel import in_order
 from flstream.picture import Picture
-from flstream.stage import Arrays, Stage, create_stage
+from flstream.stage import Arrays, Stage, create_stage, run_stages
 from flstream_plugins.classification.training import codebooks
 from flstream_plugins.classification.training.recipe import Recipe
 
@@ -39,10 +39,7 @@ class Chain:
         return made
 
     def run(self, picture: Picture, wanted: str) -> Any:
-        frame = Frame(picture)
-        for stage in self.stages:
-            stage.process([frame])
-        return frame.data[wanted][0]
+        return run_stages(self.stages, Frame(picture))[wanted][0]
 
 
 def _sample(
